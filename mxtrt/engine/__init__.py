@@ -1,0 +1,1 @@
+"""All that touches TensorRT's builder, the cache, and saved files."""

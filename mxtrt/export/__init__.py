@@ -1,0 +1,1 @@
+"""The ONNX network under construction: values, dimensions, precision and files."""

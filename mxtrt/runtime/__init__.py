@@ -1,0 +1,1 @@
+"""Runs a compiled program: on the GPU through CUDA, or on the CPU."""
