@@ -12,6 +12,14 @@ import numpy as np
 from mxtrt.toposort import toposort
 
 VARIABLE = "null"
+# Their inputs are data, gamma, beta, and the two auxiliary states moving_mean and moving_var.
+BATCH_NORMS = (
+    "BatchNorm",
+    "BatchNorm_v1",
+    "CuDNNBatchNorm",
+    "_contrib_SyncBatchNorm",
+    "_contrib_BatchNormWithReLU",
+)
 
 
 class Edge(NamedTuple):
@@ -62,6 +70,11 @@ class Graph:
         """The variables that have no weights, by name."""
         return {n.name: n for n in self.nodes if n.is_variable and n.name not in self.params}
 
+    def with_params(self, params: Mapping[str, np.ndarray]) -> Graph:
+        """A copy whose weights are those of `params` that the graph uses."""
+        used = (node.name for node in self.nodes if node.is_variable)
+        return replace(self, params={name: params[name] for name in used if name in params})
+
     def rebuild(self, visit: Callable[[Node, Node], Node | Sequence[Edge]]) -> Graph:
         """A copy with nodes replaced, inputs first.
 
@@ -76,7 +89,9 @@ class Graph:
 
         for node in self.nodes:
             inputs = tuple(map(moved, node.inputs))
-            done[node] = visit(node, node if inputs == node.inputs else replace(node, inputs=inputs))
+            done[node] = visit(
+                node, node if inputs == node.inputs else replace(node, inputs=inputs)
+            )
         return replace(self, outputs=tuple(map(moved, self.outputs)))
 
 
