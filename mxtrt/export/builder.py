@@ -1,5 +1,6 @@
 """The `g` of every lowering: ONNX operators, and shape helpers for static and dynamic sizes."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -27,6 +28,7 @@ class Builder(Emitter):
 
     def __init__(self) -> None:
         super().__init__()
+        self.primitives = itertools.count()  # lets two lowerings of a graph be matched up
         self.misfits: list[tuple[Value, tuple[int, ...]]] = []
 
     def weight(self, value: Value, shape: Sequence[Dim]) -> Value:
@@ -133,7 +135,7 @@ class Builder(Emitter):
         return self.cast(self.Range(0, count, 1, shape=[count]), dtype)
 
     def take_rows(self, table: Value, indices: Value) -> Value:
-        """`table[b, indices[b, k]]` for a table (B, N) or (B, N, W). Negative indices read row 0."""
+        """`table[b, indices[b, k]]` of a table (B, N) or (B, N, W). Negatives read row 0."""
         indices = self.Max(indices, 0)
         if table.rank == 3:
             shape = [*indices.shape, table.shape[2]]

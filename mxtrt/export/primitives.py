@@ -14,6 +14,7 @@ from mxtrt.export.dims import Dim
 from mxtrt.export.values import BOOL, FLOAT, INT32, INT64, Body, Network, Op, Value
 from mxtrt.program import SELECT, SUPPRESS
 
+NO_BOX = -(2**31)
 _TOPK_LIMIT = 3840
 
 
@@ -27,7 +28,7 @@ def select(
     the places left over have index -1 and score 0.
     """
     shape = [blocks[0].shape[0], int(count)]
-    attrs = {"count": int(count), "floor": floor}
+    attrs = {"count": int(count), "floor": floor, "serial": next(g.primitives)}
     return g.emit(SELECT, blocks, attrs, [(FLOAT, shape), (INT32, shape)])
 
 
@@ -35,14 +36,11 @@ def suppress(g: Builder, boxes: Value, groups: Value, threshold: float, count: D
     """Greedy suppression: the int32 indices of each row's first `count` survivors, then -1.
 
     `boxes` is float32 (rows, K, 4) corners, best first. `groups` is int32 (rows, K): a box removes
-    the later ones of its group whose IoU with it is above `threshold`. The group -2**31 marks
+    the later ones of its group whose IoU with it is above `threshold`. The group NO_BOX marks
     a place that holds no box.
     """
-    attrs = {"count": int(count), "threshold": threshold}
+    attrs = {"count": int(count), "threshold": threshold, "serial": next(g.primitives)}
     return g.emit(SUPPRESS, [boxes, groups], attrs, [(INT32, [boxes.shape[0], int(count)])])[0]
-
-
-NO_BOX = -(2**31)
 
 
 def portable(network: Network) -> Network:
@@ -50,7 +48,8 @@ def portable(network: Network) -> Network:
 
     def visit(op: Op, inputs: list[Any]) -> Sequence[Value] | Value | None:
         form: Any = {SELECT: _select, SUPPRESS: _suppress}.get(op.kind)
-        return form(network.g, *inputs, **op.attrs) if form else None
+        attrs = {key: value for key, value in op.attrs.items() if key != "serial"}
+        return form(network.g, *inputs, **attrs) if form else None
 
     return network.rebuild(visit)
 
@@ -85,11 +84,12 @@ def _suppress(g: Builder, boxes: Value, groups: Value, *, count: int, threshold:
         sides = g.Relu(g.slice(of, 2, 2, 4) - g.slice(of, 2, 0, 2))
         return g.Squeeze(g.slice(sides, 2, 0, 1) * g.slice(sides, 2, 1, 2), [2])
 
-    areas, places = area(boxes), g.arange(groups.shape[1], INT32)
-    turn, going, alive = g.input(INT64, []), g.input(BOOL, []), g.input(FLOAT, groups.shape)
+    rows, areas, places = groups.shape[0], area(boxes), g.arange(groups.shape[1], INT32)
+    turn, going = g.input(INT64, []), g.input(BOOL, [])
+    alive, kept = g.input(FLOAT, groups.shape), g.input(INT32, [rows, count])
 
     first = g.cast(g.ArgMax(alive, axis=1), INT32)
-    kept = g.Where(g.take_rows(alive, first) > 0, first, -1)
+    due = g.Equal(g.arange(count, INT32), g.cast(turn, INT32)) & (g.take_rows(alive, first) > 0)
     box = g.take_rows(boxes, first)
     low = g.Max(g.slice(boxes, 2, 0, 2), g.slice(box, 2, 0, 2))
     high = g.Min(g.slice(boxes, 2, 2, 4), g.slice(box, 2, 2, 4))
@@ -98,9 +98,8 @@ def _suppress(g: Builder, boxes: Value, groups: Value, *, count: int, threshold:
     gone = (overlaps & g.Equal(groups, g.take_rows(groups, first))) | g.Equal(places, first)
 
     captured = tuple(v for v in (boxes, groups, areas, places) if v.const is None)
-    body = Body((turn, going, alive), (going, g.Where(gone, 0, alive), kept), captured)
-    start = [g.const(count), None, g.cast(groups > NO_BOX, FLOAT)]
-    rows = groups.shape[0]
-    types = [(FLOAT, groups.shape), (INT32, [count, rows, 1])]
-    turns = g.emit("Loop", start, {"body": body}, types)[1]
-    return g.transpose(g.Squeeze(turns, [2]), [1, 0])
+    after = (going, g.Where(gone, 0, alive), g.Where(due, first, kept))
+    body = Body((turn, going, alive, kept), after, captured)
+    state = [g.cast(groups > NO_BOX, FLOAT), g.full([rows, count], -1, INT32)]
+    types = [(value.dtype, value.shape) for value in state]
+    return g.emit("Loop", [g.const(count), g.const(True), *state], {"body": body}, types)[1]
