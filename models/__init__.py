@@ -1,0 +1,1 @@
+"""The tiny detector, and scripts that make models for tests and benchmarks."""
