@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -124,4 +125,5 @@ def _derived(kind: str, a: Dim, b: Dim, term: Term | None = None) -> Size:
         g = next(dim.value.g for dim in (a, b) if isinstance(dim, Size))
         return g.op(kind, *operands)
 
-    return Size(term or Term(1, (f"{kind}{hash((_term(a), _term(b))):x}",)), compute)
+    digest = hashlib.blake2b(repr((_term(a), _term(b))).encode(), digest_size=8).hexdigest()
+    return Size(term or Term(1, (f"{kind}{digest}",)), compute)
