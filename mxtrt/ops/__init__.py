@@ -1,15 +1,47 @@
 """MXNet operator -> ONNX: one function for each operator, one file for each family."""
 
-from mxtrt.ops import arithmetic, casts, creation, indexing, joining, nms, reshaping, slicing, unary
+from mxtrt.ops import (
+    activation,
+    arithmetic,
+    boxes,
+    casts,
+    convolution,
+    creation,
+    deformable,
+    indexing,
+    joining,
+    multibox,
+    nms,
+    normalization,
+    pooling,
+    proposal,
+    reshaping,
+    roi,
+    slicing,
+    spatial,
+    training,
+    unary,
+)
 
 __all__ = [
+    "activation",
     "arithmetic",
+    "boxes",
     "casts",
+    "convolution",
     "creation",
+    "deformable",
     "indexing",
     "joining",
+    "multibox",
     "nms",
+    "normalization",
+    "pooling",
+    "proposal",
     "reshaping",
+    "roi",
     "slicing",
+    "spatial",
+    "training",
     "unary",
 ]
