@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -24,8 +25,9 @@ def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
     target = Path(os.path.realpath(path))
     unfinished = target.parent / UNFINISHED_GLOB.replace("*", secrets.token_hex(8))
     try:
-        if target.exists() and not target.is_file():
-            raise OSError("it is a folder or a device, not a file")
+        with suppress(FileNotFoundError, NotADirectoryError):
+            if not stat.S_ISREG(target.stat().st_mode):
+                raise OSError("it is a folder or a device, not a file")
         target.parent.mkdir(parents=True, exist_ok=True)
         with unfinished.open("x+b") as file:
             with suppress(OSError):

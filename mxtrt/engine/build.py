@@ -14,6 +14,8 @@ from mxtrt.shapes import Ranges, ShapeRange
 
 _log = logging.getLogger(__name__)
 
+_RTX_DEFAULT_TARGETS = ((8, 6), (8, 9), (12, 0))
+
 # Builds take turns: TensorRT picks kernels by timing them, and two at once spoil the timings.
 _turn = threading.Lock()
 
@@ -44,6 +46,8 @@ def build_plan(
         _add_profile(builder, network, config, ranges, label)
         if _is_weakly_typed():
             _keep_types(network, config)
+        if is_rtx():
+            aim_at(config, _current_capability())
         if workspace is not None:
             pool = tensorrt().MemoryPoolType.WORKSPACE
             config.set_memory_pool_limit(pool, min(workspace, config.get_memory_pool_limit(pool)))
@@ -88,6 +92,16 @@ def fit_ranges(
     return fitted
 
 
+def aim_at(config: Any, capability: tuple[int, int] | None) -> None:
+    """Has TensorRT-RTX build for a GPU that it supports but leaves out by default, as Turing."""
+    if capability is None or capability in _RTX_DEFAULT_TARGETS:
+        return
+    target = getattr(tensorrt().ComputeCapability, "SM{}{}".format(*capability), None)
+    if target is not None:
+        config.num_compute_capabilities = 1
+        config.set_compute_capability(target, 0)
+
+
 class Timings:
     """The kernel timings of earlier builds, attached to a builder configuration."""
 
@@ -108,6 +122,16 @@ class Timings:
 
 def _spell(dims: Sequence[int | None]) -> str:
     return "x".join("?" if size is None else str(size) for size in dims) or "a scalar"
+
+
+def _current_capability() -> tuple[int, int] | None:
+    try:
+        from cuda.core import Device
+
+        major, minor = Device().compute_capability
+    except Exception:  # no CUDA packages, no driver or no GPU: TensorRT-RTX builds all the same
+        return None
+    return major, minor
 
 
 def _builder(errors: list[str]) -> Any:
