@@ -1,7 +1,6 @@
 """Non-maximum suppression."""
 
 from itertools import accumulate
-from typing import Literal
 
 import numpy as np
 
@@ -9,12 +8,11 @@ from mxtrt.export.builder import Builder
 from mxtrt.export.dims import Dim, product, smaller
 from mxtrt.export.primitives import NO_BOX, select, suppress
 from mxtrt.export.values import FLOAT, INT32, Value
+from mxtrt.ops.boxes import BoxFormat, center_and_size, column, to_corners
 from mxtrt.ops.registry import lowering
 
-BoxFormat = Literal["corner", "center"]
 
-
-@lowering("_contrib_box_nms", "_contrib_box_non_maximum_suppression")
+@lowering("_contrib_box_nms", "_contrib_box_non_maximum_suppression", "_npx_box_nms")
 def box_nms(
     g: Builder,
     data: Value,
@@ -30,8 +28,10 @@ def box_nms(
     in_format: BoxFormat = "corner",
     out_format: BoxFormat = "corner",
     _rows: int | None = None,
+    _axis: int = -2,
 ) -> Value:
-    """`_rows` is set by a rewrite, where only the result's first rows are used."""
+    """A rewrite sets `_rows`, where only so many of the result along `_axis` are used."""
+    _rows = _rows if g.axis(data, _axis) == data.rank - 2 else None
     *batch, length, width = data.shape
     if not 0 <= coord_start <= int(width) - 4 or not 0 <= score_index < width or id_index >= width:
         raise ValueError(f"coord_start, score_index and id_index must lie in rows of {width}")
@@ -48,7 +48,7 @@ def box_nms(
     boxes = g.slice(rows, 2, coord_start, coord_start + 4)
     corners = boxes if in_format == "corner" else to_corners(g, boxes)
     if in_format != out_format:
-        converted = corners if out_format == "corner" else to_center(g, boxes)
+        converted = corners if out_format == "corner" else g.concat(center_and_size(g, boxes), 2)
         # MXNet takes a negative first coordinate for padding, and leaves that box as it is.
         boxes = g.Where(g.slice(boxes, 2, 0, 1) < 0, boxes, converted)
         parts = [g.slice(rows, 2, 0, coord_start), boxes, g.slice(rows, 2, coord_start + 4)]
@@ -63,6 +63,7 @@ def box_nms(
 def class_nms(
     g: Builder,
     *parts: Value,
+    rank: int = 3,
     overlap_thresh: float,
     valid_thresh: float,
     topk: int,
@@ -73,6 +74,8 @@ def class_nms(
 
     The parts are pairs: scores (batch, ..., classes), then boxes (batch, ..., 4).
     """
+    if any(part.rank != rank for part in parts):
+        raise ValueError(f"scores and boxes must have {rank} dimensions")
     batch, classes = parts[0].shape[0], parts[0].shape[-1]
     scores = [g.reshape(part, [batch, -1, classes]) for part in parts[::2]]
     boxes = [g.reshape(part, [batch, -1, 4]) for part in parts[1::2]]
@@ -116,10 +119,26 @@ def survivors(
 
     `picks` is what `select` returned for these rows. Boxes with different `ids` never collide.
     """
-    count = int(rows.shape[1])
+    return rows_at(g, rows, surviving_places(g, corners, picks, ids, threshold, limit))
+
+
+def surviving_places(
+    g: Builder,
+    corners: Value,
+    picks: Value,
+    ids: Value | None,
+    threshold: float,
+    limit: int | None = None,
+) -> Value:
+    """Where the rows of `survivors` come from: int32 places among `picks`, then -1."""
+    count = int(picks.shape[1])
     groups = g.Where(picks < 0, NO_BOX, ids or g.const(0, INT32))
-    order = suppress(g, corners, groups, threshold, min(count, limit or count))
-    return g.Where(g.unsqueeze(order, 2) < 0, -1, g.take_rows(rows, order))
+    return suppress(g, corners, groups, threshold, min(count, limit or count))
+
+
+def rows_at(g: Builder, table: Value, places: Value) -> Value:
+    """Rows of `table` (batch, N, W). The place -1 gives a row of -1."""
+    return g.Where(g.unsqueeze(places, 2) < 0, -1, g.take_rows(table, places))
 
 
 def padded(g: Builder, rows: Value, length: Dim, limit: int | None = None) -> Value:
@@ -130,18 +149,3 @@ def padded(g: Builder, rows: Value, length: Dim, limit: int | None = None) -> Va
     if limit is not None and limit <= count:
         return rows
     return g.concat([rows, g.full([batch, wanted - rows.shape[1], width], -1)], 1)
-
-
-def column(g: Builder, table: Value, index: int) -> Value:
-    """`table[..., index]`."""
-    return g.reshape(g.slice(table, -1, index, index + 1), table.shape[:-1])
-
-
-def to_corners(g: Builder, boxes: Value) -> Value:
-    center, half = g.slice(boxes, -1, 0, 2), g.slice(boxes, -1, 2, 4) / 2
-    return g.concat([center - half, center + half], -1)
-
-
-def to_center(g: Builder, boxes: Value) -> Value:
-    low, high = g.slice(boxes, -1, 0, 2), g.slice(boxes, -1, 2, 4)
-    return g.concat([(low + high) / 2, high - low], -1)

@@ -11,7 +11,7 @@ import pytest
 
 from mxtrt.export import primitives, serialize
 from mxtrt.graph.core import Edge, Graph, call, variable
-from mxtrt.graph.execute import mxnet_problem, run_in_mxnet
+from mxtrt.graph.execute import mxnet_problem, mxnet_version, run_in_mxnet
 from mxtrt.ops.lower import extents_of, lower
 from mxtrt.ort import cpu_session
 from mxtrt.shapes import parse_shapes
@@ -22,7 +22,8 @@ class Case:
     """`inputs` maps a name to a function from a random generator and a shape to an array.
 
     `shapes` are the first sizes tried. `resized` are other sizes, which one dynamic network must
-    serve as well: a dimension is dynamic where the two differ.
+    serve as well: a dimension is dynamic where the two differ. `since` is the oldest MXNet that
+    can be the reference, as in 10600.
     """
 
     name: str
@@ -30,6 +31,7 @@ class Case:
     shapes: dict
     resized: dict = field(default_factory=dict)
     inputs: dict = field(default_factory=dict)
+    since: int = 0
 
     def feeds(self, resized=False):
         rng = np.random.default_rng(int(resized))
@@ -69,7 +71,7 @@ class Weight:
     draw: object = normal
 
 
-def case(op, /, *operands, slots=1, **attrs):
+def case(op, /, *operands, slots=1, since=0, **attrs):
     """One node. An operand is an Input, a Weight, or an array, which is a weight too."""
     rng = np.random.default_rng(2)
     named = {f"x{i}": operand for i, operand in enumerate(operands)}
@@ -88,6 +90,7 @@ def case(op, /, *operands, slots=1, **attrs):
         {name: x.shape for name, x in inputs.items()},
         {name: x.resized for name, x in inputs.items() if x.resized},
         {name: x.draw for name, x in inputs.items()},
+        since,
     )
 
 
@@ -116,6 +119,8 @@ def check(case):
     """The case agrees with MXNet as a static network and, if it is resized, as a dynamic one."""
     if problem := mxnet_problem():
         pytest.skip(problem)
+    if mxnet_version() < case.since:
+        pytest.skip("this release of MXNet is too old to be the reference")
     feeds = case.feeds()
     expected = run_in_mxnet(case.graph, feeds)
     assert_same(run_onnx(to_onnx(case.graph, case.shapes), feeds), expected)
