@@ -8,7 +8,7 @@ import numpy as np
 
 from mxtrt.export.builder import Builder
 from mxtrt.export.dims import Dim
-from mxtrt.export.values import BOOL, FLOAT, INT64, Value
+from mxtrt.export.values import BOOL, FLOAT, INT64, Value, ops_between
 from mxtrt.ops.casts import promoted, truth
 from mxtrt.ops.registry import lowering
 
@@ -23,13 +23,21 @@ def common_shape(parts: Sequence[Value], but: int | None = None) -> list[Dim]:
     if len({part.rank for part in parts}) > 1:
         raise ValueError("the inputs must have the same number of dimensions")
     shape = list(parts[0].shape)
-    for axis in set(range(len(shape))) - {but}:
-        sizes = [x.shape[axis] for x in parts if x.const is None or x.shape[axis] != 1]
+    for axis, size in enumerate(shape):
+        if axis == but or all(x.shape[axis] == size for x in parts):
+            continue
+        sizes = [x.shape[axis] for x in parts if x.shape[axis] != 1 or not _is_constant(x)]
         known = {size for size in sizes if isinstance(size, int)}
         if len(known) > 1:
             raise ValueError(f"the inputs must have the same size on axis {axis}")
-        shape[axis] = [*known, *sizes, 1][0]
+        shape[axis] = [*known, *sizes][0]
     return shape
+
+
+def _is_constant(x: Value) -> bool:
+    """Whether no input reaches `x`. A large constant stays unfolded."""
+    values = [x, *(value for op in ops_between((), [x]) for value in op.operands)]
+    return all(value.op or value.const is not None for value in values)
 
 
 def _divide(a: Value, b: Value) -> Value:
@@ -45,7 +53,7 @@ def _nonzero(x: Value) -> Value:
     return x.g.Where(x.g.Equal(x, 0), 1, x)
 
 
-def modulo(a: Value, b: Value) -> Value:
+def _modulo(a: Value, b: Value) -> Value:
     """The remainder with the sign of `b`, or 0 where `b` is 0."""
     g, divisor = a.g, _nonzero(b)
     # Rounding to nearest keeps exact multiples exact, however the GPU's division errs.
@@ -113,29 +121,29 @@ def _flipped(rule: Rule) -> Rule:
     return lambda a, b: rule(b, a)
 
 
-# A rule, its name in broadcast_NAME, in _NAME and _NAME_scalar, in the old _Name and _NameScalar,
-# and in NumPy mode's _npi_NAME and _npi_NAME_scalar.
-_RULES: list[tuple[Rule, str, str, str, str]] = [
-    (operator.add, "add", "plus", "Plus", "add"),
-    (operator.sub, "sub", "minus", "Minus", "subtract"),
-    (operator.mul, "mul", "mul", "Mul", "multiply"),
-    (_divide, "div", "div", "Div", ""),
-    (modulo, "mod", "mod", "Mod", "mod"),
-    (_power, "power", "power", "Power", "power"),
-    (_hypot, "hypot", "hypot", "Hypot", "hypot"),
-    (lambda a, b: a.g.Max(a, b), "maximum", "maximum", "Maximum", "maximum"),
-    (lambda a, b: a.g.Min(a, b), "minimum", "minimum", "Minimum", "minimum"),
+# A rule, then its name in broadcast_NAME, in the old _Name and _NameScalar (which in lower case
+# are _name and _name_scalar), and in NumPy mode's _npi_NAME and _npi_NAME_scalar.
+_ARITHMETIC: list[tuple[Rule, str, str, str]] = [
+    (operator.add, "add", "Plus", "add"),
+    (operator.sub, "sub", "Minus", "subtract"),
+    (operator.mul, "mul", "Mul", "multiply"),
+    (_divide, "div", "Div", ""),
+    (_modulo, "mod", "Mod", "mod"),
+    (_power, "power", "Power", "power"),
+    (_hypot, "hypot", "Hypot", "hypot"),
+    (lambda a, b: a.g.Max(a, b), "maximum", "Maximum", "maximum"),
+    (lambda a, b: a.g.Min(a, b), "minimum", "Minimum", "minimum"),
 ]
-_PREDICATES: list[tuple[Rule, str, str, str]] = [
-    (lambda a, b: a.g.Equal(a, b), "equal", "Equal", "equal"),
-    (lambda a, b: ~a.g.Equal(a, b), "not_equal", "Not_Equal", "not_equal"),
-    (operator.gt, "greater", "Greater", "greater"),
-    (operator.ge, "greater_equal", "Greater_Equal", "greater_equal"),
-    (operator.lt, "lesser", "Lesser", "less"),
-    (operator.le, "lesser_equal", "Lesser_Equal", "less_equal"),
-    (_logical("And"), "logical_and", "Logical_And", "logical_and"),
-    (_logical("Or"), "logical_or", "Logical_Or", "logical_or"),
-    (_logical("Xor"), "logical_xor", "Logical_Xor", "logical_xor"),
+_PREDICATES: list[tuple[Rule, str, str]] = [
+    (lambda a, b: a.g.Equal(a, b), "Equal", "equal"),
+    (lambda a, b: ~a.g.Equal(a, b), "Not_Equal", "not_equal"),
+    (operator.gt, "Greater", "greater"),
+    (operator.ge, "Greater_Equal", "greater_equal"),
+    (operator.lt, "Lesser", "less"),
+    (operator.le, "Lesser_Equal", "less_equal"),
+    (_logical("And"), "Logical_And", ""),
+    (_logical("Or"), "Logical_Or", ""),
+    (_logical("Xor"), "Logical_Xor", ""),
 ]
 _FIRST_NAMES = {
     "add": ["elemwise_add", "_add", "_grad_add"],
@@ -146,7 +154,8 @@ _FIRST_NAMES = {
 
 
 def _register() -> None:
-    for rule, name, short, old, numpy in _RULES:
+    for rule, name, old, numpy in _ARITHMETIC:
+        short = old.lower()
         spellings = dict.fromkeys([f"broadcast_{name}", f"broadcast_{short}"])
         _elementwise(rule, [*_FIRST_NAMES.get(name, []), f"_{short}", f"_{old}"])
         _broadcast(rule, [*spellings, *([f"_npi_{numpy}"] if numpy else [])])
@@ -154,10 +163,17 @@ def _register() -> None:
             if not r or name in ("sub", "div", "mod", "power"):
                 names = [f"_{r}{short}_scalar", f"_{r.upper()}{old}Scalar"]
                 _scalar(form, [*names, *([f"_npi_{r}{numpy}_scalar"] if numpy else [])])
-    for rule, name, old, numpy in _PREDICATES:
+    _broadcast(_true_divide, ["_npi_true_divide"])
+    _scalar(_true_divide, ["_npi_true_divide_scalar"])
+    _scalar(_flipped(_true_divide), ["_npi_rtrue_divide_scalar"])
+    for rule, old, numpy in _PREDICATES:
+        name = old.lower()
         _elementwise(rule, [f"_{name}", f"_{old}"])
         _broadcast(rule, [f"broadcast_{name}"])
         _scalar(rule, [f"_{name}_scalar", f"_{old.replace('_', '')}Scalar"])
+        if numpy:
+            _broadcast(rule, [f"_npi_{numpy}"], keep_bool=True)
+            _scalar(rule, [f"_npi_{numpy}_scalar"], keep_bool=True)
 
 
 _register()

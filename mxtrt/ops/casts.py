@@ -1,10 +1,12 @@
 """Changes of type, and operators that pass their input on."""
 
+import math
 from typing import Literal
 
 import numpy as np
 
 from mxtrt.export.builder import Builder, compute_type
+from mxtrt.export.dims import Dim
 from mxtrt.export.values import BOOL, FLOAT, HALF, INT32, INT64, Value
 from mxtrt.ops.registry import lowering
 
@@ -41,8 +43,7 @@ def cast(g: Builder, data: Value, *, dtype: TypeName) -> Value:
     if target.itemsize > 1:
         return held
     low = int(np.iinfo(target).min)
-    rest = held - held / 256 * 256
-    return g.Where(rest < low, rest + 256, g.Where(rest > low + 255, rest - 256, rest))
+    return wrapped(held - low, 256) + low
 
 
 @lowering("amp_cast", ignores=["dtype"])
@@ -68,9 +69,15 @@ def promoted(g: Builder, *values: Value) -> list[Value]:
     return [g.cast(x, widest) for x in values]
 
 
+def wrapped(x: Value, size: Value | Dim) -> Value:
+    """Integers brought into [0, size) by whole multiples of a positive `size`."""
+    rest = x - x / size * size
+    return x.g.Where(rest < 0, rest + size, rest)
+
+
 def _half_rounded(g: Builder, x: Value) -> Value:
-    """The nearest float16 values."""
-    if x.const is not None:
-        with np.errstate(over="ignore"):
-            return g.const(x.const.astype(HALF))
-    return x
+    """The nearest float16 values: 11 significant bits, and exponents from -14 to 15."""
+    exponent = g.Clip(g.Floor(g.Log(g.Abs(x)) / math.log(2)), -14, 15)
+    step = g.Pow(g.const(2.0), exponent - 10)
+    nearest = g.Round(x / step) * step
+    return g.Where(g.Abs(nearest) > np.finfo(HALF).max, nearest * np.inf, nearest)
