@@ -1,0 +1,67 @@
+"""Write the benchmarks' models as symbols and weight recipes: python benchmarks/prepare.py DIR
+
+This step needs MXNet and GluonCV. The machine that runs the benchmarks needs only the files.
+"""
+
+import argparse
+import sys
+from pathlib import Path
+
+import mxnet as mx
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+
+from models import gluoncv_zoo
+from models.calibrate import calibrate
+from models.seeded_weights import save_recipe
+
+GLUONCV = {
+    "resnet50_v1b": {"data": (1, 3, 224, 224)},
+    "yolo3_darknet53_coco": {"data": (1, 3, 416, 416)},
+    "ssd_512_resnet50_v1_coco": {"data": (1, 3, 512, 512)},
+    "mobilenetv2_1.0": {"data": (1, 3, 224, 224)},
+    "deeplab_resnet50_ade": {"data": (1, 3, 480, 480)},
+    "faster_rcnn_resnet50_v1b_voc": {"data": (1, 3, 600, 800)},
+    "r2plus1d_resnet18_kinetics400": {"data": (1, 3, 16, 112, 112)},
+}
+CHECKPOINTS = {
+    "arcface_r100": {"data": (1, 3, 112, 112)},
+    "retinaface_r50": {"data": (1, 3, 640, 640)},
+    "gluonnlp_bert_qa": {"data0": (1, 384), "data1": (1, 384), "data2": (1,)},
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, metavar="DIR")
+    parser.add_argument(
+        "--checkpoints",
+        type=Path,
+        metavar="DIR",
+        help=f"holds a folder with a *-symbol.json for each of {', '.join(CHECKPOINTS)}",
+    )
+    options = parser.parse_args()
+    files = {}
+    for name in CHECKPOINTS if options.checkpoints else ():
+        found = list((options.checkpoints / name).glob("*-symbol.json"))
+        if len(found) != 1:
+            parser.error(f"{options.checkpoints / name} must hold exactly one *-symbol.json")
+        files[name] = found[0]
+
+    options.folder.mkdir(parents=True, exist_ok=True)
+    for name in (*GLUONCV, *files):
+        if name in files:
+            symbol = mx.sym.load(str(files[name]))
+            recipe = calibrate(symbol, CHECKPOINTS[name])
+        else:
+            symbol, recipe = gluoncv_zoo.seeded(name, GLUONCV[name])
+        symbol.save(str(options.folder / f"{name}-symbol.json"))
+        path = options.folder / f"{name}.npz"
+        save_recipe(recipe, path)
+        print(f"{path}  {path.stat().st_size // 1000} kB", flush=True)
+    if not files:
+        print(f"Left out, for want of --checkpoints: {', '.join(CHECKPOINTS)}")
+
+
+if __name__ == "__main__":
+    main()
