@@ -34,12 +34,13 @@ def ones(g: Builder, *, shape: tuple[int, ...] = (), dtype: TypeName = "float32"
     return full(g, value=1, shape=shape, dtype=dtype)
 
 
-@lowering("zeros_like", "_np_zeros_like")
+# GluonCV passes these two a dtype, which MXNet does not read.
+@lowering("zeros_like", "_np_zeros_like", ignores=["dtype"])
 def zeros_like(g: Builder, data: Value) -> Value:
     return g.full(data.shape, 0, data.dtype)
 
 
-@lowering("ones_like", "_np_ones_like")
+@lowering("ones_like", "_np_ones_like", ignores=["dtype"])
 def ones_like(g: Builder, data: Value) -> Value:
     return g.full(data.shape, 1, data.dtype)
 

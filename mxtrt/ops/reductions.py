@@ -79,8 +79,16 @@ def moments(
 def extreme_index(g: Builder, kind: str, x: Value, axis: int | None, keepdims: bool) -> Value:
     """ONNX's ArgMax or ArgMin. With no axis, the index is into `x` flattened."""
     line, searched = along(g, x, axis)
-    index = g.op(kind, line, axis=searched, keepdims=int(keepdims))
-    return g.reshape(index, [1] * x.rank) if keepdims and axis is None else index
+    line = g.cast(line, FLOAT) if line.dtype == BOOL else line
+    # TensorRT wants at least two axes, and searches one of the last four.
+    if line.rank == 1 or searched < line.rank - 4:
+        last = g.unsqueeze(g.move_axis(line, searched, -1), -2)
+        index = g.op(kind, last, axis=-1, keepdims=0)
+    else:
+        index = g.op(kind, line, axis=searched, keepdims=int(keepdims))
+    if keepdims and axis is None:
+        return g.reshape(index, [1] * x.rank)
+    return g.reshape(index, resized(line.shape, searched, *[1] * keepdims))
 
 
 @lowering("argmax")

@@ -60,8 +60,14 @@ CASES = [
     case("argmax", Input((3, 40), (2, 300), integers(0, 3)), axis=1),
     case("argmax", Input((2, 3, 2, 2, 3)), axis=0),
     case("argmax_channel", Input((3, 5), (2, 7))),
-    several("cumsum", [cube()], node("cumsum", axis=1), node("cumsum", axis=1, dtype="int32")),
-    case("cumsum", Input((3, 7))),
+    several(
+        "cumsum",
+        [cube()],
+        node("cumsum", axis=1),
+        node("cumsum", axis=1, dtype="int32"),
+        since=10600,
+    ),
+    case("cumsum", Input((3, 7)), since=10600),
     several(
         "take",
         [cube(), Input((2, 6), (4, 3), WILD)],

@@ -7,7 +7,7 @@ from tests.ops import cases_elementwise as elementwise
 from tests.ops.cases_elementwise import ANY, DIVISORS, FEW, POSITIVE, UNIT, WHOLE, named, scalars
 from tests.ops.cases_gathering import MATRICES, cube, eighths
 from tests.ops.cases_shapes import IMAGE, THIN, graph_of
-from tests.ops.harness import Case, Weight
+from tests.ops.harness import Weight
 from tests.ops.several import node, several, typed
 
 
@@ -27,7 +27,7 @@ COMPARISONS = named(
 )
 REDUCTIONS = ["_np_sum", "_np_prod", "_np_max", "_np_min", "_npi_mean"]
 
-CASES: list[Case] = [
+ROWS = [
     several(
         "numpy-maths",
         [ANY, POSITIVE, UNIT],
@@ -86,3 +86,4 @@ CASES: list[Case] = [
     ),
     created(),
 ]
+CASES = [replace(row, since=10700) for row in ROWS]

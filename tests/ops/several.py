@@ -11,9 +11,9 @@ def node(op, /, *operands, slots=1, **attrs):
     return op, operands, slots, attrs
 
 
-def several(name, operands, *nodes):
+def several(name, operands, *nodes, since=0):
     """Many nodes on the same operands. A node that has no attributes may be just its name."""
-    row = case("several", *operands)
+    row = case("several", *operands, since=since)
     variables = row.graph.outputs[0].node.inputs
     outputs = {}
     for i, entry in enumerate(nodes):
