@@ -6,7 +6,6 @@ from typing import Literal
 import numpy as np
 
 from mxtrt.export.builder import Builder
-from mxtrt.export.dims import product
 from mxtrt.export.values import INT32, Value
 from mxtrt.ops.registry import lowering
 from mxtrt.ops.windows import along
@@ -117,10 +116,8 @@ def log_softmax(
 def softmax_activation(
     g: Builder, data: Value, *, mode: Literal["instance", "channel"] = "instance"
 ) -> Value:
-    if mode == "channel":
-        return softmax(g, data, axis=1)
-    rows = g.reshape(data, [data.shape[0], product(data.shape[1:])])
-    return g.reshape_like(g.Softmax(rows, axis=1), data)
+    """An instance is a row of the last axis, unlike in SoftmaxOutput."""
+    return softmax(g, data, axis=1 if mode == "channel" else -1)
 
 
 def _softplus(g: Builder, x: Value) -> Value:

@@ -1,8 +1,9 @@
 """Layers that multiply by weights: convolutions, FullyConnected and Embedding."""
 
 from mxtrt.export.builder import Builder
-from mxtrt.export.dims import Dim, product
+from mxtrt.export.dims import Dim
 from mxtrt.export.values import INT32, Value
+from mxtrt.ops import reshaping
 from mxtrt.ops.registry import lowering
 from mxtrt.ops.windows import (
     Ints,
@@ -78,7 +79,7 @@ def deconvolution(
         if min(excess) < 0:
             raise ValueError(f"target_shape={target_shape} is larger than the result can be")
         pad, adj = tuple((e + 1) // 2 for e in excess), tuple(e % 2 for e in excess)
-    adj = per_axis(x, "adj", adj if any(adj) else (), 0)
+    adj = per_axis(x, "adj", adj, 0)
     if any(a >= s for a, s in zip(adj, stride)):
         raise ValueError(f"adj={adj} must be less than stride={stride}")
 
@@ -113,7 +114,7 @@ def fully_connected(
     no_bias: bool = False,
     flatten: bool = True,
 ) -> Value:
-    x = g.reshape(data, [data.shape[0], product(data.shape[1:])]) if flatten else data
+    x = reshaping.flatten(g, data) if flatten else data
     weight, bias = g.weight(weight, [num_hidden, x.shape[-1]]), _bias(g, bias, num_hidden, no_bias)
     if x.rank == 2:
         return g.Gemm(x, weight, bias, transB=1)

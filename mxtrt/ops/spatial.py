@@ -72,7 +72,7 @@ def bilinear_resize(
         require_images(like)
         sizes = like.shape[2:]
     elif mode == "size" and scale_height is None:
-        sizes = per_axis(data, "(height, width)", (height, width), 1)
+        sizes = per_axis(data, "size", (height, width), 1)
     else:
         sizes = [_resized(n, mode, s) for n, s in zip(data.shape[2:], (scale_height, scale_width))]
     shape = (*data.shape[:2], *sizes)

@@ -5,8 +5,9 @@ from typing import Literal
 from mxtrt.export.builder import Builder
 from mxtrt.export.dims import Unsupported
 from mxtrt.export.values import Value
-from mxtrt.ops.activation import softmax, softmax_activation
+from mxtrt.ops.activation import softmax
 from mxtrt.ops.registry import lowering
+from mxtrt.ops.reshaping import flatten
 
 
 @lowering(
@@ -29,9 +30,9 @@ def softmax_output(
     multi_output: bool = False,
     preserve_shape: bool = False,
 ) -> Value:
-    if preserve_shape and not multi_output:
-        return softmax(g, data)
-    return softmax_activation(g, data, mode="channel" if multi_output else "instance")
+    if multi_output or preserve_shape:
+        return softmax(g, data, axis=1 if multi_output else -1)
+    return g.reshape_like(softmax(g, flatten(g, data)), data)
 
 
 @lowering("LinearRegressionOutput", "MAERegressionOutput", ignores=["grad_scale"])

@@ -30,7 +30,7 @@ def is_channels_last(layout: Layout | None) -> bool:
 def per_axis(x: Value, name: str, values: Ints, least: int, *, required: bool = False) -> Ints:
     """An attribute with one value for each spatial axis of `x`. Its default is its least value."""
     count = x.rank - 2
-    if not values and not required:
+    if set(values) <= {least} and not required:
         return (least,) * count
     if len(values) != count or min(values) < least:
         raise ValueError(f"{name}={values} must be {count} numbers of at least {least}")

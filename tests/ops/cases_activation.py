@@ -1,8 +1,22 @@
-from tests.ops.harness import Input, Weight, case, integers, uniform
+from mxtrt.graph.core import Graph, call, variable
+from tests.ops.harness import Case, Input, Weight, case, integers, uniform
 
 IMAGE = Input((1, 2, 6, 5), (3, 2, 4, 7))
 CUBE = Input((1, 4, 4, 4), (2, 4, 3, 5))
 WIDE = Input((3, 40), (2, 9), uniform(-120, 120))
+
+
+def masked_softmax():
+    lengths = call("Cast", "whole", variable("lengths"), dtype="int32")
+    result = call("softmax", "node", variable("data"), lengths, axis=1, use_length=True)
+    return Case(
+        "softmax-use_length",
+        Graph((result,), ("out",)),
+        {"data": (4, 5, 3), "lengths": (4, 3)},
+        {"data": (2, 7, 3), "lengths": (2, 3)},
+        {"lengths": integers(0, 6)},
+    )
+
 
 CASES = [
     *(case("Activation", IMAGE, act_type=name) for name in ("relu", "sigmoid", "tanh", "softsign")),
@@ -18,13 +32,7 @@ CASES = [
     case("softsign", IMAGE),
     case("softmax", WIDE),
     case("softmax", IMAGE, axis=1, temperature=2.5),
-    case(
-        "softmax",
-        Input((4, 5, 3), (2, 7, 3)),
-        Input((4, 3), (2, 3), integers(0, 6)),
-        axis=1,
-        use_length=True,
-    ),
+    masked_softmax(),
     case("softmin", IMAGE, axis=-2, temperature=0.5),
     case("log_softmax", WIDE),
     case("log_softmax", IMAGE, axis=1, temperature=2.5),

@@ -1,4 +1,5 @@
 from tests.ops.harness import Input, Weight, case, integers
+from tests.ops.variants import in_float64
 
 LINE = Input((2, 4, 9), (1, 4, 12))
 IMAGE = Input((2, 4, 7, 9), (1, 4, 10, 6))
@@ -41,7 +42,9 @@ CASES = [
     deconv(IMAGE, (3, 3), stride=(2, 3), pad=(1, 0), adj=(1, 2), num_group=2, no_bias=False),
     deconv(IMAGE, (3, 2), stride=(2, 2), dilate=(2, 3), pad=(1, 1)),
     deconv(IMAGE, (3, 3), dilate=(2, 2)),
-    deconv(Input((2, 4, 5, 6), (1, 4, 5, 6)), (3, 3), stride=(2, 2), target_shape=(10, 11)),
+    in_float64(
+        deconv(Input((2, 4, 5, 6), (1, 4, 5, 6)), (3, 3), stride=(2, 2), target_shape=(10, 11))
+    ),
     deconv(LINE, (3,), stride=(2,), adj=(1,)),
     deconv(VOLUME, (2, 3, 3), stride=(2, 1, 2), pad=(0, 1, 1)),
     case(

@@ -1,4 +1,5 @@
 from tests.ops.harness import Input, case, uniform
+from tests.ops.variants import in_float64
 
 LINE = Input((2, 3, 9), (1, 3, 14))
 IMAGE = Input((2, 3, 8, 8), (1, 3, 11, 6))
@@ -41,7 +42,9 @@ CASES = [
     case("Pooling", IMAGE, global_pool=True, kernel=(7, 7), pad=(1, 1), pool_type="avg"),
     case("Pooling", VOLUME, global_pool=True),
     case("Pooling", LINE, global_pool=True, pool_type="sum"),
-    case("Pooling", LINE, kernel=(4,), stride=(3,), pooling_convention="same"),
+    in_float64(
+        case("Pooling", LINE, kernel=(4,), stride=(3,), pad=(0, 0, 0), pooling_convention="same")
+    ),
     case("Pooling", VOLUME, kernel=(2, 3, 3), stride=(1, 2, 2), pad=(0, 1, 1), pool_type="avg"),
     case("Pooling", VOLUME, kernel=(2, 2, 2), stride=(2, 2, 2), pooling_convention="full"),
     case("Pooling", Input((2, 7, 8, 3), (1, 6, 5, 3)), **HALVE, layout="NHWC"),
