@@ -26,6 +26,7 @@ def build_plan(
     *,
     workspace: int | None = None,
     timing_cache: Cache | None = None,
+    tf32: bool = True,
     label: str,
 ) -> bytes:
     """The plan for a serialised ONNX model, or for a file that may have external data.
@@ -48,6 +49,8 @@ def build_plan(
             _keep_types(network, config)
         if is_rtx():
             aim_at(config, _current_capability())
+        if not tf32:
+            config.clear_flag(tensorrt().BuilderFlag.TF32)
         if workspace is not None:
             pool = tensorrt().MemoryPoolType.WORKSPACE
             config.set_memory_pool_limit(pool, min(workspace, config.get_memory_pool_limit(pool)))

@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from mxtrt.engine.tensors import Names, TensorType, constants, drop_unread, infer_types
+from mxtrt.export.protos import Names, TensorType, constants, drop_unread, infer_types
 
 _FLOAT, _HALF = onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16
 _LEADERS = {"Conv", "ConvTranspose", "Gemm", "MatMul"}

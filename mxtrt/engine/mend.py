@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from mxtrt.engine.tensors import Names, TensorType, constants, drop_unread, infer_types
+from mxtrt.export.protos import Names, TensorType, constants, drop_unread, infer_types
 
 _MXNET_GRAPH_NAME = "mxnet_converted_model"
 _ARITHMETIC = {"Add", "Sub", "Mul", "Div", "Pow", "Min", "Max"}

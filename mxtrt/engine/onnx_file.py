@@ -16,8 +16,8 @@ from mxtrt.engine.cache import open_cache
 from mxtrt.engine.half import to_half
 from mxtrt.engine.mend import mend
 from mxtrt.engine.plans import looks_like_plan
-from mxtrt.engine.tensors import constants, tensor_type
 from mxtrt.errors import InputError, ModelFileError, MxtrtWarning
+from mxtrt.export.protos import constants, tensor_type
 from mxtrt.files import PathLike, atomic_write
 from mxtrt.graph.files import lookalike, read_file
 from mxtrt.shapes import Ranges, ShapesArgument, parse_shapes

@@ -76,7 +76,8 @@ def _refusal(plan: bytes | memoryview, label: str, errors: list[str]) -> MxtrtEr
             f"{label} is cut short: it has {len(plan):,}{whole} bytes. Copy or build it again"
         )
     # Standard TensorRT's own version string may lack the build number, or end in ".post1".
-    same_version = header.version.split(".")[:3] == tensorrt().__version__.split(".")[:3]
+    ours = list(filter(str.isdigit, tensorrt().__version__.split(".")))
+    same_version = header.version.split(".")[: len(ours)] == ours
     if header.flavour != flavour() or not same_version:
         return ModelFileError(
             f"{label} was built by {header.flavour} {header.version}, and this is {describe()}. "

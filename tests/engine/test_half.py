@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from mxtrt.engine.half import to_half
 from mxtrt.engine.onnx_file import build_engine
-from mxtrt.engine.tensors import infer_types
+from mxtrt.export.protos import infer_types
 from tests.engine.graphs import model, needs_rtx, noise, run
 
 X = noise(1, 4, 6, 6)

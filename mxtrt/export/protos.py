@@ -1,4 +1,4 @@
-"""What is known about the tensors of an ONNX graph: their types, shapes and constant values."""
+"""Reading and tidying a finished ONNX graph: its types, constants and names."""
 
 from collections.abc import Iterator
 from itertools import count
@@ -28,7 +28,7 @@ def tensor_type(info: onnx.ValueInfoProto) -> TensorType:
 
 
 def infer_types(model: onnx.ModelProto) -> dict[str, TensorType]:
-    """The types that ONNX can infer in the main graph. Large weights are not copied."""
+    """The types that ONNX can infer, by tensor name. Large weights are not copied."""
     graph = model.graph
     small = [t for t in graph.initializer if prod(t.dims) <= _SHAPE_OPERAND_SIZE]
     inputs = {info.name: info for info in graph.input}
@@ -41,9 +41,10 @@ def infer_types(model: onnx.ModelProto) -> dict[str, TensorType]:
     )
     inferred = onnx.shape_inference.infer_shapes(outline).graph
     types = {info.name: tensor_type(info) for info in (*graph.value_info, *graph.output)}
-    for info in (*inferred.input, *inferred.value_info):
-        if info.type.tensor_type.elem_type:
-            types[info.name] = tensor_type(info)
+    for scope in reversed(list(graphs_in(inferred))):  # where a name repeats, the outer one wins
+        for info in (*scope.input, *scope.value_info, *scope.output):
+            if info.type.tensor_type.elem_type:
+                types[info.name] = tensor_type(info)
     return types
 
 
