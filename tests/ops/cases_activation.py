@@ -15,6 +15,7 @@ def masked_softmax():
         {"data": (4, 5, 3), "lengths": (4, 3)},
         {"data": (2, 7, 3), "lengths": (2, 3)},
         {"lengths": integers(0, 6)},
+        since=10600,
     )
 
 

@@ -1,6 +1,9 @@
 from tests.ops.harness import Input, Weight, case, integers
 from tests.ops.variants import in_float64
 
+# MXNet's own CPU deconvolution has no third dimension, and misplaces taps when it has both a
+# stride and a dilation. Its wheels use oneDNN's from this release on.
+ONEDNN = 10700
 LINE = Input((2, 4, 9), (1, 4, 12))
 IMAGE = Input((2, 4, 7, 9), (1, 4, 10, 6))
 VOLUME = Input((1, 4, 4, 5, 6), (2, 4, 5, 7, 4))
@@ -40,13 +43,13 @@ CASES = [
     ),
     deconv(IMAGE, (4, 4), stride=(2, 2), pad=(1, 1), adj=(0, 0), target_shape=(0, 0)),
     deconv(IMAGE, (3, 3), stride=(2, 3), pad=(1, 0), adj=(1, 2), num_group=2, no_bias=False),
-    deconv(IMAGE, (3, 2), stride=(2, 2), dilate=(2, 3), pad=(1, 1)),
+    deconv(IMAGE, (3, 2), stride=(2, 2), dilate=(2, 3), pad=(1, 1), since=ONEDNN),
     deconv(IMAGE, (3, 3), dilate=(2, 2)),
     in_float64(
         deconv(Input((2, 4, 5, 6), (1, 4, 5, 6)), (3, 3), stride=(2, 2), target_shape=(10, 11))
     ),
     deconv(LINE, (3,), stride=(2,), adj=(1,)),
-    deconv(VOLUME, (2, 3, 3), stride=(2, 1, 2), pad=(0, 1, 1)),
+    deconv(VOLUME, (2, 3, 3), stride=(2, 1, 2), pad=(0, 1, 1), since=ONEDNN),
     case(
         "FullyConnected",
         Input((2, 3, 2, 2), (5, 3, 2, 2)),

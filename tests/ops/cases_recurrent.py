@@ -30,7 +30,7 @@ def rnn(mode, steps=(5, 5), layers=1, directions=1, projection=None, outputs=Tru
 CASES = [
     rnn("lstm", layers=2, outputs=False, p=0.5),
     rnn("lstm", (4, 7), layers=2, directions=2),
-    rnn("lstm", directions=2, projection=2),
+    rnn("lstm", directions=2, projection=2, since=10700),
     rnn("gru"),
     rnn("gru", (4, 7), layers=2, directions=2),
     rnn("rnn_relu", (4, 7), directions=2),

@@ -41,8 +41,8 @@ CASES = [
         for scale, kernel in [(2, 4), (3, 5)]
     ),
     case(RESIZE, Input((1, 3, 2, 2), (2, 3, 7, 3)), height=5, width=5),
-    case(RESIZE, IMAGE, height=1, width=11, align_corners=False),
-    case(RESIZE, IMAGE, SMALL, mode="like", align_corners=False),
+    case(RESIZE, IMAGE, height=1, width=11, align_corners=False, since=10600),
+    case(RESIZE, IMAGE, SMALL, mode="like", align_corners=False, since=10600),
     case(RESIZE, IMAGE, scale_height=1.5, scale_width=0.5),
     case(RESIZE, replace(IMAGE, resized=(2, 4, 5, 7)), scale_height=1.4, scale_width=0.3),
     case(RESIZE, IMAGE, scale_height=2, scale_width=0.5, mode="odd_scale"),

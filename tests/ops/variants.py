@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from mxtrt.graph.core import Edge, call
-from mxtrt.graph.execute import mxnet_problem, run_in_mxnet
+from mxtrt.graph.execute import mxnet_problem, mxnet_version, run_in_mxnet
 from tests.ops.harness import run_onnx, to_onnx
 
 
@@ -34,4 +34,6 @@ def theirs(case, feeds=None):
     """The outputs of MXNet."""
     if problem := mxnet_problem():
         pytest.skip(problem)
+    if mxnet_version() < case.since:
+        pytest.skip("this release of MXNet is too old to be the reference")
     return run_in_mxnet(case.graph, feeds or case.feeds())
