@@ -110,7 +110,8 @@ def for_inference(graph: Graph) -> tuple[Graph, set[str]]:
             return [_zero_padding_rois(node)]
         return node
 
-    return with_unique_names(graph.rebuild(visit)).with_params(graph.params), labels
+    graph = graph.rebuild(visit)
+    return with_unique_names(graph, Namer(graph)).with_params(graph.params), labels
 
 
 def _zero_padding_rois(node: Node) -> Edge:

@@ -22,9 +22,8 @@ class Namer:
         return name
 
 
-def with_unique_names(graph: Graph) -> Graph:
+def with_unique_names(graph: Graph, fresh: Namer) -> Graph:
     """`graph` with one node for each variable's name, and later operators of a name renamed."""
-    fresh = Namer(graph)
     variables = {node.name: node for node in reversed(graph.nodes) if node.is_variable}
     seen = set(variables)
 

@@ -1,0 +1,1 @@
+"""MXNet's built-in TensorRT route: detect it, model its partitioner, repair a graph, bind it."""
