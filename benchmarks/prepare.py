@@ -13,9 +13,9 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from models import gluoncv_zoo
 from models.calibrate import calibrate
-from models.seeded_weights import save_recipe
+from models.seeded_weights import Shapes, save_recipe
 
-GLUONCV = {
+GLUONCV: dict[str, Shapes] = {
     "resnet50_v1b": {"data": (1, 3, 224, 224)},
     "yolo3_darknet53_coco": {"data": (1, 3, 416, 416)},
     "ssd_512_resnet50_v1_coco": {"data": (1, 3, 512, 512)},
@@ -24,7 +24,7 @@ GLUONCV = {
     "faster_rcnn_resnet50_v1b_voc": {"data": (1, 3, 600, 800)},
     "r2plus1d_resnet18_kinetics400": {"data": (1, 3, 16, 112, 112)},
 }
-CHECKPOINTS = {
+CHECKPOINTS: dict[str, Shapes] = {
     "arcface_r100": {"data": (1, 3, 112, 112)},
     "retinaface_r50": {"data": (1, 3, 640, 640)},
     "gluonnlp_bert_qa": {"data0": (1, 384), "data1": (1, 384), "data2": (1,)},

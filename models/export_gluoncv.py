@@ -11,6 +11,7 @@ import mxnet as mx
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from models import gluoncv_zoo
+from models.seeded_weights import Shapes
 
 
 def parse_shape(text: str) -> tuple[str, tuple[int, ...]]:
@@ -26,14 +27,14 @@ def trained(name: str) -> tuple[mx.sym.Symbol, dict[str, mx.nd.NDArray]]:
     except (OSError, RuntimeError, zipfile.BadZipFile) as error:
         raise ValueError(
             f"could not download the trained weights of {name} ({error}). Check the network, "
-            "or set MXNET_GLUON_REPO to a mirror"
+            "or set MXNET_GLUON_REPO to a mirror. --random gives seeded weights with no download"
         ) from error
     symbol = gluoncv_zoo.trace(net)
     used = set(symbol.list_inputs())
     return symbol, {key: value.data() for key, value in net.collect_params().items() if key in used}
 
 
-def seeded(name: str, shapes: dict) -> tuple[mx.sym.Symbol, dict[str, mx.nd.NDArray]]:
+def seeded(name: str, shapes: Shapes) -> tuple[mx.sym.Symbol, dict[str, mx.nd.NDArray]]:
     try:
         symbol, recipe = gluoncv_zoo.seeded(name, shapes)
     except mx.MXNetError as error:
@@ -61,8 +62,7 @@ def main(arguments: list[str] | None = None) -> None:
     try:
         symbol, weights = seeded(name, shapes) if options.random else trained(name)
     except ValueError as error:
-        hint = "" if options.random else "\n--random gives seeded weights, with no download."
-        sys.exit(f"error: {error}{hint}")
+        sys.exit(f"error: {error}")
 
     auxiliary = set(symbol.list_auxiliary_states())
     options.output.mkdir(parents=True, exist_ok=True)

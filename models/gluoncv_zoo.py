@@ -39,11 +39,11 @@ PYRAMID = {
 def build(name: str, pretrained: bool) -> mx.gluon.HybridBlock:
     """The model `name`. Nothing is downloaded unless `pretrained`."""
     if name not in model_zoo.get_model_list():
-        raise ValueError(f"GluonCV has no model called {name!r}")
+        raise ValueError(f"GluonCV has no model called {name!r}; see its get_model_list()")
     if name.endswith("_int8"):
         raise ValueError(f"{name} is quantised for Intel's CPUs; use {name.removesuffix('_int8')}")
     if pretrained and "custom" in name:
-        raise ValueError(f"{name} is a template, and has no trained weights")
+        raise ValueError(f"{name} is a template, and has no trained weights; seed them")
     # A fresh name manager gives the same names however many models came before.
     with mx.name.NameManager():
         return model_zoo.get_model(name, pretrained=True) if pretrained else _untrained(name)
@@ -77,6 +77,8 @@ def seeded(
         for key, parameter in net.collect_params().items()
         if isinstance(parameter, mx.gluon.Constant)
     }
+    if set(shapes) != set(input_names(net)):
+        raise ValueError(f"{name} needs a shape for each of: {', '.join(input_names(net))}")
     symbol = trace(net)
     return symbol, calibrate(symbol, shapes, constants, sample_shapes=sample_shapes)
 
