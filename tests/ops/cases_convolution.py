@@ -31,6 +31,7 @@ CASES = [
     conv(IMAGE, (1, 1), op="Convolution_v1", stride=(), pad=(), layout=None),
     conv(LINE, (3,), stride=(2,), pad=(1,)),
     conv(VOLUME, (1, 3, 2), stride=(1, 2, 1), pad=(0, 1, 1)),
+    conv(VOLUME, (2, 2, 2), dilate=(1, 2, 2), since=10900),
     case("Convolution", IMAGE, Input((6, 4, 3, 3)), Input((6,)), kernel=(3, 3), num_filter=6),
     case(  # cross-correlation, as trackers do it
         "Convolution",

@@ -13,6 +13,8 @@ from tests.ops.variants import ours, theirs
 def layers(draw, op):
     rank, groups = draw(st.integers(1, 3)), draw(st.integers(1, 3))
     kernel, stride, dilate = (draw(st.tuples(*[st.integers(1, 3)] * rank)) for _ in range(3))
+    if rank == 3:  # where MXNet rejects a dilation, for Convolution only in older releases
+        dilate = (1, 1, 1)
     pad = draw(st.tuples(*[st.integers(0, 2)] * rank))
     inputs, outputs = draw(st.integers(1, 2)), draw(st.integers(1, 2))
     attrs = {"kernel": kernel, "stride": stride, "dilate": dilate, "pad": pad}
