@@ -1,5 +1,7 @@
 """The errors that mxtrt raises on purpose. Each names the thing, the cause and the next step."""
 
+import inspect
+import warnings
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -10,6 +12,14 @@ class MxtrtError(Exception):
 
 class MxtrtWarning(UserWarning):
     """The answer is right, but it came by a slower route than the one asked for."""
+
+
+def warn(message: str) -> None:
+    """Issue an MxtrtWarning that points at the caller's own line."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "mxtrt":
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, MxtrtWarning, stacklevel=level)
 
 
 class ModelFileError(MxtrtError):
@@ -60,3 +70,7 @@ class UnsupportedGraphError(GraphError):
         ops = max(len(blocker.op) for blocker in self.blockers)
         rows = [f"  {b.name:{names}}  {b.op:{ops}}  {b.reason}" for b in self.blockers]
         return "\n".join([f"{len(rows)} of {self.total} nodes cannot run on TensorRT", *rows])
+
+
+class StaticShapesOnly(UnsupportedGraphError):
+    """The graph converts, but only for one shape at a time."""

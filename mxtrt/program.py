@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
+from mxtrt.errors import InputError
 from mxtrt.shapes import Ranges, ShapeRange
 
 # The kinds of segment. The last three are also the kinds of the ops that become them.
@@ -14,6 +15,11 @@ SELECT, SUPPRESS, MXNET = "select", "suppress", "mxnet"
 KERNELS = (SELECT, SUPPRESS)
 
 Blob = bytes | memoryview
+
+
+def check_precision(precision: str) -> None:
+    if precision not in ("fp32", "fp16"):
+        raise InputError(f"precision={precision!r} is not known; pass 'fp32' or 'fp16'")
 
 
 @dataclass(frozen=True)
@@ -32,21 +38,24 @@ class Program:
     ranges: Ranges
     input_types: dict[str, str]
     outputs: list[str]
-    output_types: list[str]  # as MXNet has them, which may be narrower or wider than the buffers
+    conversions: list[tuple[int, str]]  # outputs whose type in MXNet is not that of their buffer
     segments: list[Segment]
     rewrites: list[str] = field(default_factory=list)
     uses_fp16: bool = False
 
-    def pack(self) -> tuple[dict[str, Any], list[Blob]]:
-        """A JSON description, and the segments' payloads."""
-        bare = replace(self, segments=[replace(s, payload=b"") for s in self.segments])
-        description = asdict(bare)
-        for segment in description["segments"]:
-            del segment["payload"]
-        return description, [segment.payload for segment in self.segments]
+    def pack(self, prefix: str = "") -> tuple[dict[str, Any], dict[str, Blob]]:
+        """A JSON description, and the segments' payloads under `prefix` and their index."""
+        segments = [{k: v for k, v in vars(s).items() if k != "payload"} for s in self.segments]
+        payloads = {f"{prefix}{i}": segment.payload for i, segment in enumerate(self.segments)}
+        return {**vars(self), "segments": segments}, payloads
 
     @classmethod
-    def unpack(cls, description: Mapping[str, Any], payloads: list[Blob]) -> Program:
+    def unpack(
+        cls, description: Mapping[str, Any], blobs: Mapping[str, Blob], prefix: str = ""
+    ) -> Program:
         ranges = {n: ShapeRange(*map(tuple, r)) for n, r in description["ranges"].items()}
-        segments = [Segment(**s, payload=p) for s, p in zip(description["segments"], payloads)]
+        segments = [
+            Segment(**segment, payload=blobs[f"{prefix}{i}"])
+            for i, segment in enumerate(description["segments"])
+        ]
         return cls(**{**description, "ranges": ranges, "segments": segments})

@@ -2,7 +2,6 @@
 
 import os
 import tempfile
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from math import prod
@@ -12,14 +11,15 @@ from google.protobuf.message import DecodeError
 from onnx import ModelProto, checker, external_data_helper, helper, save_model, shape_inference
 
 from mxtrt.engine.build import build_plan, fit_ranges
-from mxtrt.engine.cache import open_cache
+from mxtrt.engine.cache import Cache, open_cache
 from mxtrt.engine.half import to_half
 from mxtrt.engine.mend import mend
 from mxtrt.engine.plans import looks_like_plan
-from mxtrt.errors import InputError, ModelFileError, MxtrtWarning
+from mxtrt.errors import InputError, ModelFileError, warn
 from mxtrt.export.protos import constants, tensor_type
 from mxtrt.files import PathLike, atomic_write
 from mxtrt.graph.files import lookalike, read_file
+from mxtrt.program import check_precision
 from mxtrt.shapes import Ranges, ShapesArgument, parse_shapes
 
 OnnxSource = PathLike | bytes | ModelProto
@@ -44,23 +44,31 @@ def build_engine(
     fp16; inputs and outputs keep their types. `workspace` limits scratch memory, in bytes.
     Any program with the same TensorRT flavour and version can load the plan.
     """
-    if precision not in ("fp32", "fp16"):
-        raise InputError(f"precision={precision!r} is not known; pass 'fp32' or 'fp16'")
+    check_precision(precision)
     model, label = read_onnx(onnx), _label(onnx)
     if isinstance(onnx, _PATHS) and os.path.realpath(label) == os.path.realpath(path):
         raise InputError(f"the plan would overwrite {label}; give it a name of its own")
     ranges = input_ranges(model, shapes, label)
+    # The file is opened first, so that a bad path is found before a long build.
+    with atomic_write(path) as file:
+        file.write(plan_of(model, ranges, precision, label, open_cache(True), workspace))
+    return Path(path)
+
+
+def plan_of(
+    model: ModelProto,
+    ranges: Ranges,
+    precision: str,
+    label: str,
+    cache: Cache,
+    workspace: int | None = None,
+) -> bytes:
+    """The plan for a model from `read_onnx`, which this uses up."""
     if precision == "fp16":
         with _well_formed(label):
             to_half(model)
-    # The file is opened first, so that a bad path is found before a long build.
-    with serialized(model) as source, atomic_write(path) as file:
-        file.write(
-            build_plan(
-                source, ranges, workspace=workspace, timing_cache=open_cache(True), label=label
-            )
-        )
-    return Path(path)
+    with serialized(model) as source:
+        return build_plan(source, ranges, workspace=workspace, timing_cache=cache, label=label)
 
 
 def read_onnx(source: OnnxSource) -> ModelProto:
@@ -85,7 +93,7 @@ def read_onnx(source: OnnxSource) -> ModelProto:
         changes = mend(model)
     if changes:
         message = f"{label} has faults of MXNet's old exporter, mended in memory: "
-        warnings.warn(message + "; ".join(changes), MxtrtWarning, stacklevel=3)
+        warn(message + "; ".join(changes))
     return model
 
 

@@ -1,6 +1,8 @@
 """A network as an ONNX file, written straight from the weights' own memory."""
 
-from collections.abc import Iterable, Sequence
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -23,12 +25,23 @@ Chunks = list[bytes | memoryview]
 def to_bytes(network: Network) -> bytes:
     chunks = _Writer(network).chunks()
     if _length(chunks) > PROTOBUF_LIMIT:
-        raise GraphError("this model is over 2 GB, which ONNX can hold only as a file on disk")
+        raise GraphError(
+            "this model's weights are over 2 GB, the limit for running or verifying it on the CPU; "
+            "use a GPU with verify=False, or export_onnx()"
+        )
     return b"".join(chunks)
 
 
-def weight_bytes(network: Network) -> int:
-    return sum(value.const.nbytes for value in network.readers if value.const is not None)
+@contextmanager
+def as_source(network: Network) -> Iterator[bytes | Path]:
+    """The network as bytes or, over 2 GB, as a temporary file with external data."""
+    chunks = _Writer(network).chunks()
+    if _length(chunks) <= PROTOBUF_LIMIT:
+        yield b"".join(chunks)
+        return
+    with tempfile.TemporaryDirectory(prefix="mxtrt-") as folder:
+        write(network, Path(folder, "model.onnx"))
+        yield Path(folder, "model.onnx")
 
 
 def write(network: Network, path: Path, limit: int = PROTOBUF_LIMIT) -> None:

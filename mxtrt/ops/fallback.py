@@ -12,7 +12,7 @@ from mxtrt.program import MXNET
 
 
 def leave_to_mxnet(
-    g: Builder, node: Node, inputs: Sequence[Value | None], slots: Sequence[int]
+    g: Builder, node: Node, inputs: Sequence[Value | None], slots: Sequence[int], reason: str
 ) -> dict[int, Value]:
     """An op that carries `node` as a graph of its own. MXNet infers the shapes of its `slots`."""
     given = {f"in{i}": value for i, value in enumerate(inputs) if value}
@@ -26,5 +26,5 @@ def leave_to_mxnet(
     graph = Graph(tuple(Edge(alone, s) for s in slots), tuple(f"out{s}" for s in slots), params)
     found = infer_in_mxnet(graph, {n: (tuple(map(int, v.shape)), v.dtype) for n, v in fed.items()})
     types = [(compute_type(dtype), shape) for shape, dtype in found]
-    attrs = {"graph": graph, "names": list(fed)}
+    attrs = {"graph": graph, "names": list(fed), "reason": reason}
     return dict(zip(slots, g.emit(MXNET, list(fed.values()), attrs, types)))

@@ -6,7 +6,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from mxtrt.errors import Blocker, GraphError, InputError, MxtrtError, UnsupportedGraphError
+from mxtrt.errors import (
+    Blocker,
+    GraphError,
+    InputError,
+    MxtrtError,
+    StaticShapesOnly,
+    UnsupportedGraphError,
+)
 from mxtrt.export.builder import Builder, compute_type
 from mxtrt.export.dims import NeedsStaticSize, Term, Unsupported
 from mxtrt.export.values import FLOAT, UINT8, Network, Value
@@ -18,10 +25,6 @@ from mxtrt.ops.registry import LABEL, lowering_of
 from mxtrt.shapes import Ranges
 
 Extents = Mapping[str, Sequence[int | Term]]
-
-
-class StaticShapesOnly(UnsupportedGraphError):
-    """The graph converts, but only for one shape at a time."""
 
 
 @dataclass(frozen=True)
@@ -166,7 +169,8 @@ class _Lowerer:
         self.needs_static |= isinstance(reason, NeedsStaticSize)
         if self.fallback and inputs is not None and not isinstance(reason, NeedsStaticSize):
             try:
-                results = leave_to_mxnet(self.g, node, inputs, sorted(self.slots[node]))
+                slots, why = sorted(self.slots[node]), f"{op}, {reason}"
+                results = leave_to_mxnet(self.g, node, inputs, slots, why)
             except NeedsStaticSize:
                 self.needs_static = True
             except MxtrtError as error:

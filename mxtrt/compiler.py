@@ -1,0 +1,115 @@
+"""From a graph to a program: rewrite, lower, set the precision, partition, build."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from mxtrt.engine.build import build_plan
+from mxtrt.engine.cache import Cache
+from mxtrt.errors import Blocker, MxtrtError
+from mxtrt.export import primitives, serialize
+from mxtrt.export.partition import Part, buffer_ranges, partition
+from mxtrt.export.precision import to_half
+from mxtrt.export.samples import BATCH, treats_samples_apart
+from mxtrt.export.values import HALF, Network
+from mxtrt.graph.core import Graph
+from mxtrt.graph.params import dump_params
+from mxtrt.graph.symbol_json import dump_symbol
+from mxtrt.ops.lower import extents_of, lower
+from mxtrt.program import ENGINE, MXNET, ONNX, Program, Segment
+from mxtrt.rewrite import GRAPH_PASSES, NETWORK_PASSES, apply
+from mxtrt.shapes import Ranges, Shape
+
+# Makes the plan for one engine from its ONNX, its inputs' ranges and a label for messages.
+PlanBuilder = Callable[[Network, Ranges, str], bytes]
+
+
+@dataclass(frozen=True)
+class Converted:
+    """A rewritten network, in fp32 until `in_precision` is called."""
+
+    network: Network
+    ranges: Ranges
+    conversions: list[tuple[int, str]]
+    rewrites: list[str]
+    fallbacks: list[Blocker]
+
+    def in_precision(self, precision: str, pinned: Collection[str] = ()) -> "Converted":
+        """`pinned` names the MXNet nodes that stay in fp32."""
+        return replace(self, network=to_half(self.network, pinned)) if precision == "fp16" else self
+
+
+def convert(graph: Graph, ranges: Ranges, *, fallback: bool = False) -> Converted:
+    """Needs neither TensorRT nor MXNet, unless `fallback` leaves nodes to MXNet."""
+    graph, early = apply(GRAPH_PASSES, graph)
+    lowered = lower(graph, extents_of(ranges), fallback=fallback)
+    network, late = apply(NETWORK_PASSES, lowered.network)
+    ranges = {name: limits for name, limits in ranges.items() if name in network.inputs}
+    network = replace(network, inputs={name: network.inputs[name] for name in ranges})
+    pairs = enumerate(zip(lowered.output_types, network.outputs.values()))
+    types = [(index, dtype.name) for index, (dtype, value) in pairs if dtype != value.dtype]
+    return Converted(network, ranges, types, early + late, lowered.fallbacks)
+
+
+def is_per_sample(graph: Graph, sample_shapes: Mapping[str, Shape]) -> bool:
+    """Whether a batch is sure to give what its samples give one by one."""
+    shapes = {name: (BATCH, *shape) for name, shape in sample_shapes.items()}
+    try:
+        return treats_samples_apart(lower(apply(GRAPH_PASSES, graph)[0], shapes).network)
+    except MxtrtError:
+        return False
+
+
+def plan_builder(
+    cache: Cache | None = None, tf32: bool = True, workspace: int | None = None
+) -> PlanBuilder:
+    """Builds with TensorRT. Standard TensorRT builds for the GPU whose context is current."""
+
+    def build(network: Network, ranges: Ranges, label: str) -> bytes:
+        with serialize.as_source(network) as source:
+            return build_plan(
+                source, ranges, workspace=workspace, timing_cache=cache, tf32=tf32, label=label
+            )
+
+    return build
+
+
+def assemble(converted: Converted, build: PlanBuilder | None) -> Program:
+    """A program of engines and kernels or, with no `build`, one for the CPU."""
+    network = converted.network
+    parts = partition(network)
+    ranges = buffer_ranges(parts, converted.ranges) if build else {}
+    return Program(
+        converted.ranges,
+        {name: value.dtype.name for name, value in network.inputs.items()},
+        list(network.outputs),
+        converted.conversions,
+        [_segment(part, ranges, build) for part in parts],
+        converted.rewrites,
+        any(value.dtype == HALF for value in network.readers),
+    )
+
+
+def _segment(part: Part, ranges: Ranges, build: PlanBuilder | None) -> Segment:
+    network, op = part.network, part.apart
+    names = list(network.inputs), list(network.outputs)
+    if op is None:
+        attrs: dict[str, Any] = {"nodes": len({op.origin for op in network.ops})}
+        if build is None:
+            return Segment(ONNX, *names, attrs, serialize.to_bytes(network))
+        label = f"the engine for {', '.join(network.outputs)}"[:80]
+        return Segment(
+            ENGINE, *names, attrs, build(network, {n: ranges[n] for n in names[0]}, label)
+        )
+    if op.kind != MXNET:
+        portable = b"" if build else serialize.to_bytes(primitives.portable(network))
+        return Segment(op.kind, *names, {**op.attrs, "node": op.origin}, portable)
+    attrs = {
+        "node": op.origin,
+        "reason": op.attrs["reason"],
+        "symbol": dump_symbol(op.attrs["graph"]),
+        "names": op.attrs["names"],
+        "shapes": [value.extents for value in op.outputs],
+        "dtypes": [value.dtype.name for value in op.outputs],
+    }
+    return Segment(MXNET, *names, attrs, dump_params(op.attrs["graph"].params))

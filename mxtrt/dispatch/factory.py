@@ -1,0 +1,109 @@
+"""Builds of an MXNet graph: from a saved file, from the cache, or new."""
+
+import logging
+import time
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+from mxtrt.dispatch.build import Build, Factory, Findings, Sample, Shapes
+from mxtrt.dispatch.programs import Programs
+from mxtrt.dispatch.target import Target
+from mxtrt.engine.cache import Cache, content_key
+from mxtrt.errors import warn
+from mxtrt.graph.core import Graph
+from mxtrt.graph.symbol_json import dump_symbol
+from mxtrt.program import MXNET, Program
+from mxtrt.shapes import Ranges
+from mxtrt.version import __version__
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Stored:
+    """A build as a saved file holds it."""
+
+    program: Program
+    precision: str
+    findings: Findings
+    for_chunks: bool = False
+
+
+@dataclass
+class GraphFactory(Factory):
+    """`against_mxnet` adds MXNet itself to the references. `stored` must suit the target."""
+
+    graph: Graph
+    input_types: dict[str, str]
+    target: Target
+    cache: Cache
+    verify: bool
+    against_mxnet: bool
+    stored: Sequence[Stored] = ()
+    _warned: set[str] = field(default_factory=set)
+
+    def build(self, ranges: Ranges, precision: str, sample: Sample, last: Build | None) -> Build:
+        started = time.perf_counter()
+        gpu = self.target.gpu
+        key = self._key(repr(ranges), precision, self.target.engine_kind, gpu.name if gpu else "")
+        programs = Programs(self.graph, ranges, precision, self.target, self.cache, key)
+        findings = Findings()
+        for earlier in (*self.stored, *([last] if last else [])):
+            if earlier.program.ranges == ranges and earlier.precision == precision:
+                findings = earlier.findings
+                programs.remember(findings, earlier.program)
+        if entry := self.cache.get(key):
+            findings = Findings(**entry[0])
+
+        checked = findings.error is not None and (
+            findings.mxnet_error is not None or not self.against_mxnet
+        )
+        if self.verify and not (checked and (findings.on_real_input or sample is None)):
+            from mxtrt.dispatch.settle import settle
+
+            build = settle(self, programs, sample, self.against_mxnet)
+            self.cache.put(key, asdict(build.findings), {})
+        else:
+            build = programs.start(findings)
+        _warn_of_mxnet_nodes(build.program, self._warned)
+        seconds = time.perf_counter() - started + (last.seconds if last else 0)
+        _log.info("ready for %s in %.1f s", {n: str(r) for n, r in ranges.items()}, seconds)
+        final = build.findings.on_real_input or not self.verify
+        reused = not programs.compiled and (last is None or last.reused)
+        return replace(build, final=final, seconds=seconds, reused=reused)
+
+    def may_widen(self, shapes: Shapes) -> bool:
+        from mxtrt.ops.lower import lower
+
+        return not lower(self.graph, dict(zip(self.input_types, shapes)), fallback=True).fallbacks
+
+    def treats_samples_apart(self, shapes: Shapes) -> bool:
+        if not all(shapes) or len({shape[0] for shape in shapes}) != 1:
+            return False
+        rest = {name: shape[1:] for name, shape in zip(self.input_types, shapes)}
+        key = self._key("samples", repr(rest))
+        if entry := self.cache.get(key):
+            return entry[0]["apart"]
+        from mxtrt.compiler import is_per_sample
+
+        apart = is_per_sample(self.graph, rest)
+        self.cache.put(key, {"apart": apart}, {})
+        return apart
+
+    def _key(self, *parts: str) -> str:
+        return content_key(__version__, self._digest, *parts)
+
+    @cached_property
+    def _digest(self) -> str:
+        weights: list[Any] = [part for item in self.graph.params.items() for part in item]
+        return content_key(dump_symbol(self.graph), *self.graph.output_names, *weights)
+
+
+def _warn_of_mxnet_nodes(program: Program, warned: set[str]) -> None:
+    nodes = {s.attrs["node"]: s.attrs["reason"] for s in program.segments if s.kind == MXNET}
+    if rows := [f"  {name}: {reason}" for name, reason in nodes.items() if name not in warned]:
+        warned.update(nodes)
+        heading = "these nodes run in MXNet on the CPU, which is slow:"
+        warn("\n".join([heading, *rows]))

@@ -1,0 +1,68 @@
+"""Fetches or compiles the program for one set of ranges and settings.
+
+A warm start must not wait for onnx or onnxruntime to import, so the compiler is imported late.
+"""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from mxtrt.dispatch.build import Build, Findings, start_runner
+from mxtrt.dispatch.target import Target
+from mxtrt.engine.cache import Cache, content_key
+from mxtrt.graph.core import Graph
+from mxtrt.program import Program
+from mxtrt.shapes import Ranges
+
+if TYPE_CHECKING:
+    from mxtrt.compiler import Converted
+
+
+@dataclass
+class Programs:
+    """The programs for one set of ranges, which differ in the settings that verification tries."""
+
+    graph: Graph
+    ranges: Ranges
+    precision: str
+    target: Target
+    cache: Cache
+    key: str
+    compiled: bool = False
+    _known: dict[str, Program] = field(default_factory=dict)
+
+    @cached_property
+    def converted(self) -> "Converted":
+        from mxtrt.compiler import convert
+
+        return convert(self.graph, self.ranges, fallback=True)
+
+    def remember(self, findings: Findings, program: Program) -> None:
+        self._known[self._key(findings)] = program
+
+    def start(self, findings: Findings) -> Build:
+        key = self._key(findings)
+        program = self._known.get(key) or self._cached(key) or self._compile(findings, key)
+        runner = start_runner(program, self.target, self.cache, key, findings.limits)
+        return Build(program, runner, self.precision, findings)
+
+    def _key(self, findings: Findings) -> str:
+        return content_key(self.key, repr((findings.fp32_nodes, findings.tf32)))
+
+    def _cached(self, key: str) -> Program | None:
+        entry = self.cache.get(key)
+        return Program.unpack(*entry) if entry else None
+
+    def _compile(self, findings: Findings, key: str) -> Program:
+        from mxtrt.compiler import assemble, plan_builder
+
+        self.compiled = True
+        converted = self.converted.in_precision(self.precision, findings.fp32_nodes)
+        if self.target.gpu is None:
+            return assemble(converted, None)
+        from mxtrt.runtime.cuda import context
+
+        with context(self.target.gpu.index):
+            program = assemble(converted, plan_builder(self.cache, findings.tf32))
+        self.cache.put(key, *program.pack())
+        return program

@@ -1,0 +1,141 @@
+"""Sends each call to the build that should run it."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from mxtrt.dispatch.build import Build, Factory, Shapes
+from mxtrt.dispatch.builds import Builds
+from mxtrt.errors import InputError, warn
+from mxtrt.runtime.arrays import NUMPY, Kind, kind_of, on_host
+from mxtrt.runtime.runner import Overflow
+from mxtrt.shapes import Ranges
+
+# A batch from host memory runs in chunks of about this many bytes of input, so that copying and
+# computing overlap.
+CHUNK_BYTES = 4 << 20
+_MAX_REMEMBERED = 1024
+
+
+class Router:
+    """One route: ONNX to TensorRT or to the CPU, a foreign file, or MXNet's own."""
+
+    def __init__(self, factory: Factory, precision: str, limits: Ranges) -> None:
+        self.factory, self.names = factory, list(factory.input_types)
+        self.whole = Builds(factory, precision, limits)
+        self.chunks = Builds(factory, precision, {})
+        self.exact = Builds(factory, "fp32", limits)
+        self.latest: Build | None = None
+        self._gpu = factory.target.gpu.index if factory.target.gpu else None
+        self._whole_numbers = [i for i, t in enumerate(factory.input_types.values()) if "int" in t]
+        self._chunk_sizes: dict[Shapes, int] = {}
+
+    def prepare(self) -> None:
+        if self.whole.limits.keys() >= set(self.names):
+            self.whole.prepare(self.whole.limits)
+
+    def run(self, arrays: Sequence[Any]) -> list[Any]:
+        """The outputs, as arrays of the first input's kind."""
+        kind = kind_of(arrays[0])
+        if (
+            kind.gpu is None
+            or kind.gpu != self._gpu
+            or any(kind_of(x) is not kind for x in arrays[1:])
+        ):
+            inputs = self._on_host(arrays)
+            try:
+                return self._wrapped(kind, *self._run_on_host(inputs))
+            except Overflow:
+                return self._in_fp32(kind, inputs)
+        self._check_types(arrays)
+        shapes = tuple([tuple(array.shape) for array in arrays])
+        self.latest = build = self.whole.get(shapes, lambda: on_host(self.names, arrays))
+        try:
+            outputs = build.runner.run_on_device(kind, arrays)
+        except Overflow:
+            build = self._exact_build(on_host(self.names, arrays))
+            outputs = build.runner.run_on_device(kind, arrays)
+        for index, dtype in build.program.conversions:
+            outputs[index] = kind.astype(outputs[index], dtype)
+        return outputs
+
+    def submit(self, arrays: Sequence[Any]) -> tuple[Callable[[], list[Any]], int]:
+        """A function that waits for the outputs, and how many calls are worth having under way."""
+        kind = kind_of(arrays[0])
+        if kind.gpu is not None:
+            outputs = self.run(arrays)
+            return lambda: outputs, 1
+        inputs = self._on_host(arrays)
+        self.latest = build = self.whole.get(tuple([a.shape for a in inputs]), lambda: inputs)
+        try:
+            pending = build.runner.submit(inputs)
+        except Overflow:
+            outputs = self._in_fp32(kind, inputs)
+            return lambda: outputs, 1
+
+        def finish() -> list[Any]:
+            try:
+                return self._wrapped(kind, build, pending())
+            except Overflow as overflow:
+                return self._in_fp32(kind, overflow.inputs)
+
+        return finish, build.runner.depth
+
+    def _on_host(self, arrays: Sequence[Any]) -> list[np.ndarray]:
+        inputs = on_host(self.names, arrays)
+        self._check_types(inputs)
+        return inputs
+
+    def _check_types(self, arrays: Sequence[Any]) -> None:
+        for index in self._whole_numbers:
+            name, given = self.names[index], str(arrays[index].dtype)
+            wanted = self.factory.input_types[name]
+            if ("uint8" if wanted == "uint8" else "int") not in given:
+                raise InputError(
+                    f"input {name!r} takes {wanted}, but this array holds {given}; "
+                    f"if no value is lost by it, convert it with astype('{wanted}')"
+                )
+
+    def _run_on_host(self, inputs: list[np.ndarray]) -> tuple[Build, list[np.ndarray]]:
+        shapes = tuple([array.shape for array in inputs])
+        if (chunk := self._chunk_sizes.get(shapes)) is None:
+            if len(self._chunk_sizes) > _MAX_REMEMBERED:
+                self._chunk_sizes.clear()
+            chunk = self._chunk_sizes[shapes] = self._chunk_size(shapes)
+        if not chunk:
+            self.latest = build = self.whole.get(shapes, lambda: inputs)
+            return build, build.runner.run(inputs)
+        part = tuple([(chunk, *shape[1:]) for shape in shapes])
+        builds = self.whole if self.whole.existing(part) else self.chunks
+        self.latest = build = builds.get(part, lambda: [array[:chunk] for array in inputs])
+        return build, build.runner.run_in_chunks(inputs, chunk)
+
+    def _chunk_size(self, shapes: Shapes) -> int:
+        """A power of two, so that few engines serve every batch size; 0 to run the batch whole."""
+        self.whole.check(shapes)
+        if self._gpu is None or not shapes[0]:
+            return 0
+        batch, types = shapes[0][0], self.factory.input_types.values()
+        sample = sum(math.prod(s[1:]) * np.dtype(t).itemsize for s, t in zip(shapes, types))
+        chunk = 1 << max(round(math.log2(CHUNK_BYTES / sample)), 0)
+        return chunk if batch >= 2 * chunk and self.factory.treats_samples_apart(shapes) else 0
+
+    def _in_fp32(self, kind: Kind, inputs: Sequence[np.ndarray]) -> list[Any]:
+        build = self._exact_build(inputs)
+        return self._wrapped(kind, build, build.runner.run(inputs))
+
+    def _exact_build(self, inputs: Sequence[np.ndarray]) -> Build:
+        if not self.exact.all:
+            warn(
+                "this input is beyond what the model can take in fp16, so such calls run again in "
+                "fp32. Check the input's scale, or pass precision='fp32'"
+            )
+        return self.exact.get(tuple(array.shape for array in inputs), lambda: inputs)
+
+    @staticmethod
+    def _wrapped(kind: Kind, build: Build, outputs: list[np.ndarray]) -> list[Any]:
+        for index, dtype in build.program.conversions:
+            outputs[index] = outputs[index].astype(dtype)
+        return outputs if kind is NUMPY else [kind.from_numpy(array) for array in outputs]

@@ -1,0 +1,101 @@
+"""Verifies a build, and moves work to a higher precision until it agrees with its references."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from mxtrt.compiler import convert
+from mxtrt.dispatch.build import Build, Factory, Findings, Sample
+from mxtrt.dispatch.programs import Programs
+from mxtrt.errors import VerificationError
+from mxtrt.export.precision import half_ops
+from mxtrt.shapes import Ranges, ShapeRange
+from mxtrt.verify.half import drifting, overflows
+from mxtrt.verify.measure import TOLERANCES, Deviation
+from mxtrt.verify.mxnet import against_mxnet
+from mxtrt.verify.plain import against_plain
+
+PLAIN, MXNET = "the plain fp32 graph", "MXNet"
+_DRIFT_ROUNDS = (2, 8, 32)  # how many places each round of repair moves to fp32
+
+_log = logging.getLogger(__name__)
+
+
+def settle(factory: Factory, programs: Programs, sample: Sample, with_mxnet: bool) -> Build:
+    """A verified build. Raises VerificationError."""
+    arrays = made_up(factory.input_types, programs.ranges) if sample is None else sample
+    shapes = tuple(array.shape for array in arrays)
+    # The references are slow, and the ends of a batch stand for it where samples do not mix.
+    is_large = bool(shapes[0]) and shapes[0][0] > 2 and factory.treats_samples_apart(shapes)
+    rows = [0, -1] if is_large else ...
+    types = factory.input_types
+    inputs = {name: np.asarray(array[rows], types[name]) for name, array in zip(types, arrays)}
+
+    findings = Findings(references=[PLAIN], on_real_input=sample is not None)
+    for trial in _trials(programs, inputs, findings):
+        build = programs.start(trial)
+        traced = build.runner.trace(arrays)
+        traced = {name: traced[name][rows] for name in _compared(build)}
+        found = against_plain(programs.graph, build.program, traced)
+        if found.error <= TOLERANCES[programs.precision]:
+            break
+        _log.info("%s is off by %.1e; trying more precision", found.where, found.error)
+        del build
+    else:
+        raise _disagreement(found, PLAIN)
+    findings = replace(trial, error=found.error)
+
+    if with_mxnet:
+        found = against_mxnet(programs.graph, inputs)
+        if found.error > TOLERANCES["fp32"]:
+            raise _disagreement(found, MXNET)
+        findings = replace(findings, mxnet_error=found.error, references=[PLAIN, MXNET])
+    return replace(build, findings=findings)
+
+
+def made_up(input_types: Mapping[str, str], ranges: Ranges) -> list[np.ndarray]:
+    """Seeded inputs. Numbers in [0, 1) are valid as pixels, and as indices too."""
+    rng = np.random.default_rng(0)
+    return [
+        (rng.random(ranges[name].opt, np.float32) * (256 if dtype == "uint8" else 1)).astype(dtype)
+        for name, dtype in input_types.items()
+    ]
+
+
+def _trials(
+    programs: Programs, inputs: Mapping[str, np.ndarray], findings: Findings
+) -> Iterator[Findings]:
+    """Settings to try, the fastest first."""
+    if programs.precision == "fp16":
+        exact = {name: ShapeRange.exactly(array.shape) for name, array in inputs.items()}
+        same = exact == programs.ranges
+        network = (
+            programs.converted if same else convert(programs.graph, exact, fallback=True)
+        ).network
+        pinned, limits = overflows(network, inputs)
+        yield replace(findings, fp32_nodes=sorted(pinned), limits=limits)
+        for count in _DRIFT_ROUNDS:
+            if more := drifting(network, inputs, pinned, count):
+                pinned |= more
+                yield replace(findings, fp32_nodes=sorted(pinned), limits=limits)
+        everything = pinned | {op.origin for op in half_ops(programs.converted.network)}
+        findings = replace(findings, fp32_nodes=sorted(everything))
+    yield findings
+    if programs.target.gpu:
+        yield replace(findings, tf32=False)
+
+
+def _compared(build: Build) -> list[str]:
+    program = build.program
+    selections = [s for s in program.segments if "serial" in s.attrs]
+    inner = [name for segment in selections for name in (*segment.inputs, *segment.outputs)]
+    return [*program.input_types, *program.outputs, *inner]
+
+
+def _disagreement(found: Deviation, reference: str) -> VerificationError:
+    return VerificationError(
+        f"the model disagrees with {reference}: {found.where} has a relative error of "
+        f"{found.error:.1e}. `mxtrt compare` names the first node where they part"
+    )

@@ -1,0 +1,26 @@
+"""Passes that keep a model's meaning and make it faster, in the order they run."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from mxtrt.export.values import Network
+from mxtrt.graph.core import Graph
+from mxtrt.rewrite.fold_scales import fold_scales
+from mxtrt.rewrite.select_first import select_first
+from mxtrt.rewrite.stop_early import stop_early
+
+T = TypeVar("T")
+
+# A pass returns its argument itself where it finds nothing to do.
+GRAPH_PASSES: list[Callable[[Graph], Graph]] = [stop_early, select_first]
+NETWORK_PASSES: list[Callable[[Network], Network]] = [fold_scales]
+
+
+def apply(passes: list[Callable[[T], T]], model: T) -> tuple[T, list[str]]:
+    """The rewritten model, and the first line of the docstring of each pass that changed it."""
+    changes = []
+    for rewrite in passes:
+        before, model = model, rewrite(model)
+        if model is not before:
+            changes.append((rewrite.__doc__ or rewrite.__name__).splitlines()[0].rstrip("."))
+    return model, changes

@@ -1,0 +1,180 @@
+"""Runs a program on a GPU, with one lane for each call in flight."""
+
+import threading
+from collections import OrderedDict, deque
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from mxtrt.engine.cache import Cache
+from mxtrt.engine.library import is_rtx
+from mxtrt.program import ENGINE, MXNET, Program
+from mxtrt.runtime.arrays import Kind
+from mxtrt.runtime.buffers import Buffer, ResultPool, lay_out
+from mxtrt.runtime.cuda import check, context, driver
+from mxtrt.runtime.devices import Gpu
+from mxtrt.runtime.engines import Engine
+from mxtrt.runtime.host import host_function
+from mxtrt.runtime.kernels import Kernels
+from mxtrt.runtime.lane import Lane, Loaded
+from mxtrt.runtime.runner import Arrays, Overflow, Pending, Runner
+from mxtrt.shapes import Shape
+
+MAX_SHAPES = 16  # lanes are kept for this many recent shapes,
+MAX_IDLE_LANES = 8  # and this many for each
+MAX_DEPTH = 6
+CHUNKS_IN_FLIGHT = 4
+_PIPELINE_SHARE = 8  # a pipeline's lanes may take an eighth of the GPU's memory
+
+# Programmatic dependent launch starts at 9.0, and of those GPUs TensorRT-RTX supports only 12.x.
+_RTX_SAFE_MAJOR = 12
+
+Shapes = tuple[Shape, ...]
+
+
+class GpuRunner(Runner):
+    """`key` names the program in the cache. `limits` is as for CpuRunner."""
+
+    def __init__(
+        self,
+        program: Program,
+        gpu: Gpu,
+        cache: Cache,
+        key: str,
+        limits: dict[str, float] | None = None,
+    ) -> None:
+        self._gpu, self._context = gpu, context(gpu.index)
+        with self._context:
+            parts: list[Any] = [
+                Engine(segment.payload, cache, f"{key} {gpu.name} {index}")
+                if segment.kind == ENGINE
+                else segment.kind == MXNET and host_function(segment)
+                for index, segment in enumerate(program.segments)
+            ]
+        kernels = Kernels(self._context, gpu.capability, cache)
+        races = is_rtx() and gpu.capability[0] != _RTX_SAFE_MAJOR
+        self._loaded = Loaded(program, parts, self._context, kernels, races, limits or {})
+        self._idle: OrderedDict[Shapes, list[Lane]] = OrderedDict()
+        self._pools: OrderedDict[int, ResultPool] = OrderedDict()
+        self._lock, self._making = threading.Lock(), threading.Lock()
+
+    def run(self, inputs: Arrays) -> list[np.ndarray]:
+        return self.submit(inputs)()
+
+    def submit(self, inputs: Arrays) -> Pending:
+        shapes = tuple([array.shape for array in inputs])
+        with self._context:
+            lane = self._take(shapes)
+            lane.upload(inputs)
+            lane.launch(lane.stream)
+            block, address = self._block(lane.result_bytes)
+            size = lane.result_bytes
+            check(driver.cuMemcpyDtoHAsync(address, lane.result_address, size, lane.stream))
+        outputs = [buffer.within(block) for buffer in lane.results]
+
+        def finish() -> list[np.ndarray]:
+            with self._context:
+                overflow = lane.wait(lane.stream) and Overflow([a.copy() for a in lane.staged])
+            self._give(shapes, lane)
+            if overflow:
+                raise overflow
+            return outputs
+
+        return finish
+
+    def run_in_chunks(self, inputs: Arrays, chunk: int) -> list[np.ndarray]:
+        """One chunk computes while the next is copied."""
+        shapes, batch = tuple((chunk, *array.shape[1:]) for array in inputs), len(inputs[0])
+        flying: deque[Lane] = deque()
+        overflowed = False
+        with self._context:
+            try:
+                for start in range(0, batch, chunk):
+                    if len(flying) < min(CHUNKS_IN_FLIGHT, max(self.depth, 2)):
+                        flying.append(self._take(shapes))
+                    else:
+                        flying.rotate(-1)
+                        overflowed |= flying[-1].wait(flying[-1].stream)
+                    lane = flying[-1]
+                    lane.upload([array[start : start + chunk] for array in inputs])
+                    lane.launch(lane.stream)
+                    if not start:
+                        wholes = [Buffer((batch, *b.shape[1:]), b.dtype) for b in lane.results]
+                        wholes, size = lay_out(wholes)
+                        block, address = self._block(size)
+                    for part, whole in zip(lane.results, wholes):
+                        sample = part.nbytes // chunk
+                        target = address + whole.address + start * sample
+                        source = lane.result_address + part.address
+                        size = min(chunk, batch - start) * sample
+                        check(driver.cuMemcpyDtoHAsync(target, source, size, lane.stream))
+            finally:  # even after Ctrl-C, no copy may still be writing to the block
+                for lane in flying:
+                    overflowed |= lane.wait(lane.stream)
+                    self._give(shapes, lane)
+        if overflowed:
+            raise Overflow(inputs)
+        return [whole.within(block) for whole in wholes]
+
+    def run_on_device(self, kind: Kind, inputs: Sequence[Any]) -> list[Any]:
+        shapes = tuple([tuple(array.shape) for array in inputs])
+        with self._context:
+            lane = self._take(shapes)
+            stream = kind.stream(lane.stream)
+            sources = [kind.read(x, b.dtype, stream) for x, b in zip(inputs, lane.inputs)]
+            for (_, address), buffer in zip(sources, lane.inputs):
+                check(driver.cuMemcpyAsync(buffer.address, address, buffer.nbytes, stream))
+            lane.launch(stream)
+
+            def copy(address: int, offset: int, size: int) -> None:
+                check(driver.cuMemcpyAsync(address, lane.result_address + offset, size, stream))
+
+            outputs = kind.collect(lane.results, lane.result_bytes, copy)
+            overflowed = lane.wait(stream)
+        self._give(shapes, lane)
+        if overflowed:
+            raise Overflow(inputs)
+        return outputs
+
+    def trace(self, inputs: Arrays) -> dict[str, np.ndarray]:
+        shapes = tuple(array.shape for array in inputs)
+        with self._context:
+            lane = self._take(shapes)
+            lane.upload(inputs)
+            lane.launch(lane.stream)
+            lane.wait(lane.stream)
+            tensors = {name: lane.read(name) for name in lane.tensors}
+        self._give(shapes, lane)
+        return tensors
+
+    def _take(self, shapes: Shapes) -> Lane:
+        with self._lock:
+            if idle := self._idle.get(shapes):
+                self._idle.move_to_end(shapes)
+                return idle.pop()
+        with self._making:
+            lane = Lane(self._loaded, shapes)
+            if shapes not in self._idle:
+                for part in self._loaded.parts:
+                    if isinstance(part, Engine):
+                        part.store_compiled()
+        self.depth = min(max(self._gpu.memory // _PIPELINE_SHARE // lane.nbytes, 1), MAX_DEPTH)
+        return lane
+
+    def _give(self, shapes: Shapes, lane: Lane) -> None:
+        with self._lock:
+            idle = self._idle.setdefault(shapes, [])
+            if len(idle) < MAX_IDLE_LANES:
+                idle.append(lane)
+            if len(self._idle) > MAX_SHAPES:
+                self._idle.popitem(last=False)
+
+    def _block(self, size: int) -> tuple[np.ndarray, int]:
+        with self._lock:
+            if size not in self._pools:
+                self._pools[size] = ResultPool(self._context, size)
+                if len(self._pools) > MAX_SHAPES:
+                    self._pools.popitem(last=False)
+            pool = self._pools[size]
+        return pool.take()

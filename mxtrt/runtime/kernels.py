@@ -1,0 +1,89 @@
+"""Launches our kernels. Each function prepares its scratch memory and returns a `Step`."""
+
+import ctypes
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from mxtrt.engine.cache import Cache
+from mxtrt.runtime.buffers import Buffer
+from mxtrt.runtime.cuda import Context, check, driver
+from mxtrt.runtime.nvrtc import cubin
+
+Step = Callable[[Any], None]  # enqueues work on a stream
+
+_THREADS, _TILE, _KEY_BYTES = 1024, 8192, 8  # as in select.cu
+_MIN_ROOM = 256
+_WATCH_THREADS, _WATCH_BLOCKS = 256, 1024
+_pointer = ctypes.c_void_p
+
+
+class Kernels:
+    """Our kernels on one GPU. Scratch memory lives as long as the `owner` that it is made for."""
+
+    def __init__(self, context: Context, capability: tuple[int, int], cache: Cache) -> None:
+        self._context, self._capability, self._cache = context, capability, cache
+        self._modules: dict[str, Any] = {}
+
+    def select(
+        self,
+        owner: object,
+        blocks: Sequence[Buffer],
+        outputs: Sequence[Buffer],
+        floor: float | None,
+        alarm: int,
+    ) -> list[Step]:
+        values, indices = outputs
+        rows, count = values.shape
+        room = max(_MIN_ROOM, 1 << (count - 1).bit_length())
+        sizes = [math.prod(block.shape[1:]) for block in blocks]
+        tiles = [-(-size // _TILE) for size in sizes]
+        capacity = min(sum(tiles) * room, sum(sizes))
+        candidates, spill, totals = (
+            _pointer(self._context.allocate(owner, rows * size))
+            for size in (capacity * _KEY_BYTES, room * _KEY_BYTES, 4)
+        )
+        steps = []
+        for i, block in enumerate(blocks):
+            length = block.shape[1]
+            source = _pointer(block.address), length, sizes[i] // length, sum(sizes[:i]), tiles[i]
+            choice = float(floor or 0), floor is not None, count, room
+            target = candidates, capacity, totals, _pointer(alarm)
+            grid = rows * tiles[i], 1
+            steps.append(
+                self._step("select", "shortlist", grid, _THREADS, *source, *choice, *target)
+            )
+        results = _pointer(values.address), _pointer(indices.address)
+        arguments = candidates, capacity, totals, count, room, spill, *results
+        return [*steps, self._step("select", "rank", (rows, 1), _THREADS, *arguments)]
+
+    def suppress(self, boxes: Buffer, groups: Buffer, order: Buffer, threshold: float) -> Step:
+        rows, length = groups.shape
+        source = _pointer(boxes.address), _pointer(groups.address), length, float(threshold)
+        target = order.shape[1], _pointer(order.address)
+        return self._step("suppress", "suppress", (rows, 1), _THREADS, *source, *target)
+
+    def watch(self, owner: object, limits: Sequence[tuple[Buffer, float]], alarm: int) -> Step:
+        rows = [(buffer.address, math.prod(buffer.shape), limit) for buffer, limit in limits]
+        table = np.array(rows, "u8, i8, f8")
+        address = self._context.allocate(owner, table.nbytes)
+        self._context.write(address, table)
+        blocks = min(max(size for _, size, _ in rows) // (16 * _WATCH_THREADS) + 1, _WATCH_BLOCKS)
+        arguments = _pointer(address), _pointer(alarm)
+        return self._step("watch", "watch", (blocks, len(rows)), _WATCH_THREADS, *arguments)
+
+    def _step(
+        self, module: str, name: str, grid: tuple[int, int], threads: int, *arguments: Any
+    ) -> Step:
+        if module not in self._modules:
+            code = cubin(module, self._capability, self._cache)
+            handle = check(driver.cuModuleLoadData(code))
+            self._modules[module] = self._context.own(self, driver.cuModuleUnload, handle)
+        function = check(driver.cuModuleGetFunction(self._modules[module], name.encode()))
+        kinds = {int: ctypes.c_int, bool: ctypes.c_int, float: ctypes.c_float}
+        packed = arguments, tuple(kinds.get(type(argument)) for argument in arguments)
+        return lambda stream: check(
+            driver.cuLaunchKernel(function, *grid, 1, threads, 1, 1, 0, stream, packed, 0)
+        )

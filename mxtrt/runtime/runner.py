@@ -1,0 +1,47 @@
+"""What every way of running a model offers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from mxtrt.runtime.arrays import Kind
+
+Arrays = Sequence[np.ndarray]
+Pending = Callable[[], list[np.ndarray]]  # waits for a submitted call, and gives its outputs
+
+
+class Overflow(Exception):
+    """An fp16 program left the range of its type on these inputs, or may have."""
+
+    def __init__(self, inputs: Sequence[Any]) -> None:
+        self.inputs = inputs
+
+
+class Runner(ABC):
+    """Inputs and outputs are in the program's order. Any thread may call at any time."""
+
+    #: how many submitted calls are worth having under way
+    depth = 1
+
+    @abstractmethod
+    def run(self, inputs: Arrays) -> list[np.ndarray]:
+        """New arrays. Inputs may have any layout and any numeric type."""
+
+    def submit(self, inputs: Arrays) -> Pending:
+        """Start a call. The inputs may be overwritten as soon as this returns."""
+        outputs = self.run(inputs)
+        return lambda: outputs
+
+    def run_on_device(self, kind: Kind, inputs: Sequence[Any]) -> list[Any]:
+        """Run on arrays that are on the runner's own GPU."""
+        raise NotImplementedError
+
+    def run_in_chunks(self, inputs: Arrays, chunk: int) -> list[np.ndarray]:
+        """Run a batch whose samples are independent, `chunk` at a time."""
+        raise NotImplementedError
+
+    def trace(self, inputs: Arrays) -> dict[str, np.ndarray]:
+        """Every named buffer after a run, for verification."""
+        raise NotImplementedError

@@ -1,0 +1,1 @@
+"""Checks a built model against its references, and finds what fp16 cannot hold."""
