@@ -205,10 +205,13 @@ class MxnetRunner:
 
     It is a CachedOp, which unlike an executor never applies MXNet's CPU fusions. Those give wrong
     numbers for some real models, and only an environment variable turns them off.
+    A graph with float16 weights runs in float32, since MXNet has no float16 layers for the CPU.
     """
 
     def __init__(self, graph: Graph) -> None:
         mx = import_mxnet()
+        if any(array.dtype == np.float16 for array in graph.params.values()):
+            graph = _without_float16(graph)
         # BlockGrad keeps CachedOp from asking for gradients, and copies an output that is an input.
         outputs = tuple(call("BlockGrad", "output", edge) for edge in graph.outputs)
         self._count = len(outputs)
@@ -234,6 +237,16 @@ class MxnetRunner:
                 arrays[name] = to_ndarray(value.astype(dtype, copy=False))
             outputs = self._op(*(arrays[name] for name in self._names))
             return [output.asnumpy() for output in outputs[: self._count]]
+
+
+def _without_float16(graph: Graph) -> Graph:
+    wider = {("dtype", "float16"): "float32", ("__dtype__", "2"): "0"}
+
+    def visit(_: Node, node: Node) -> Node:
+        return replace(node, attrs={k: wider.get((k, v), v) for k, v in node.attrs.items()})
+
+    params = {n: a.astype(_FLOAT) if a.dtype == np.float16 else a for n, a in graph.params.items()}
+    return replace(graph.rebuild(visit), params=params)
 
 
 def to_ndarray(array: np.ndarray, ctx: Any = None) -> Any:

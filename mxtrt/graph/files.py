@@ -6,8 +6,9 @@ from pathlib import Path
 
 from mxtrt.errors import ModelFileError
 
-MAX_SYMBOL_BYTES = 256 << 20
+MAX_SYMBOL_BYTES = 128 << 20
 MAX_PARAMS_BYTES = 32 << 30
+HEAD_BYTES = 512
 SYMBOL_SUFFIX = "-symbol.json"
 
 _ORDER = "Give the symbol first and the weights second."
@@ -29,17 +30,23 @@ def lookalike(head: bytes) -> str | None:
     return next((text for start, text in _LOOKALIKES.items() if re.match(start, head)), None)
 
 
-def read_file(path: Path, limit: int) -> bytes:
-    """The bytes of a regular file of at most `limit` bytes."""
+def read_file(path: Path, limit: int, starts: tuple[bytes, ...] = (b"",)) -> bytes:
+    """The bytes of a regular file of at most `limit` bytes.
+
+    If it begins with none of `starts`, only its head is read, from which a parser says what it is.
+    """
     try:
         size = path.stat().st_size
         if not path.is_file():
             raise ModelFileError(f"{path} is not a regular file. Name the model's own file.")
+        with path.open("rb") as file:
+            head = file.read(HEAD_BYTES)
+        if not head.startswith(starts):
+            return head
         if size > limit:
-            raise ModelFileError(
-                f"{path} has {size:,} bytes, and the limit for such a file is {limit:,}. "
-                "Check that it is the right file."
-            )
+            too_big = f"has {size:,} bytes, and the limit is {limit:,}. Check that it is the model."
+            mix_up = None if any(starts) else lookalike(head)
+            raise ModelFileError(f"{path} {mix_up or too_big}")
         return path.read_bytes()
     except (OSError, ValueError, MemoryError) as error:
         reason = getattr(error, "strerror", None) or str(error) or "out of memory"

@@ -17,6 +17,9 @@ _NAMED: dict[str, tuple[str, ...]] = {
     "RNN": ("output", "state_output", "statecell_output"),
     "_contrib_MultiBoxTarget": ("loc_target", "loc_mask", "cls_target"),
     "_contrib_hawkesll": ("output", "out_state"),
+    "_npi_std": ("std",),
+    "_npi_var": ("var",),
+    **dict.fromkeys(("_npi_matmul", "_npi_concatenate", "_npi_hstack", "_npi_dstack"), ("out",)),
     "make_loss": ("loss",),
 }
 # The attribute that shows the outputs after the first, which are hidden otherwise.
@@ -30,7 +33,8 @@ _NUMBERED = {
     "CTCLoss": 1,
     "_contrib_box_nms": 1,
     "_contrib_box_non_maximum_suppression": 1,
-    "_contrib_boolean_mask": 1,
+    "_npi_average": 1,
+    "_npi_norm": 1,
     "_linalg_det": 1,
     "sort": 1,
     "_contrib_bipartite_matching": 2,
@@ -117,6 +121,8 @@ def _internals(graph: Graph) -> dict[str, set[Edge]]:
     for node in graph.nodes:
         for edge in (*node.inputs, *(Edge(node, slot) for slot in range(output_count(node)))):
             internals[output_name(edge)].add(edge)
+            if edge.node.op == "RNN":  # Older releases number its outputs.
+                internals[f"{edge.node.name}_output{edge.slot}"].add(edge)
     return dict(internals)
 
 

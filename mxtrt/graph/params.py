@@ -7,6 +7,7 @@ import tokenize
 import zipfile
 import zlib
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ import numpy as np
 from mxtrt.errors import ModelFileError
 from mxtrt.graph.attrs import DTYPES
 from mxtrt.graph.core import BATCH_NORMS, Graph
-from mxtrt.graph.files import lookalike
+from mxtrt.graph.files import HEAD_BYTES, MAX_PARAMS_BYTES, lookalike, read_file
 
 MAX_ARRAYS = 1_000_000
 MAX_RANK = 32
@@ -22,6 +23,8 @@ MAX_RANK = 32
 MAX_EXPANSION_BYTES = 4 << 30
 
 _LIST = 0x112
+_LIST_START = struct.pack("<Q", _LIST)
+_NPZ_START = b"PK"  # What MXNet 2 writes in NumPy mode.
 _WIDE_DIMS, _WITH_STORAGE, _WITH_SCALARS = 0xF993FAC8, 0xF993FAC9, 0xF993FACA
 _BFLOAT16 = len(DTYPES)
 _DENSE, _ROW_SPARSE, _CSR = range(3)  # Also the number of index arrays.
@@ -34,17 +37,22 @@ _DAMAGE = (
 )
 
 
+def load_params(path: Path) -> dict[str, np.ndarray]:
+    """The arrays of the .params file at `path`, under their stored names."""
+    return parse_params(read_file(path, MAX_PARAMS_BYTES, (_LIST_START, _NPZ_START)), str(path))
+
+
 def parse_params(buffer: bytes | bytearray | memoryview, source: str) -> dict[str, np.ndarray]:
     """The arrays of a .params file under their stored names. `source` names it in errors.
 
     Dense arrays are views of `buffer`. Sparse ones become dense, and bfloat16 becomes float32.
     """
     reader = _Reader(buffer)
-    head = bytes(reader.view[:512])
+    head = bytes(reader.view[:HEAD_BYTES])
     try:
-        if head.startswith(struct.pack("<Q", _LIST)):
+        if head.startswith(_LIST_START):
             return reader.named_arrays()
-        if head.startswith(b"PK"):  # MXNet 2
+        if head.startswith(_NPZ_START):
             return reader.npz()
     except _DAMAGE as error:
         raise ModelFileError(

@@ -5,11 +5,11 @@ from typing import Any
 
 from mxtrt.errors import ModelFileError
 from mxtrt.graph.core import BATCH_NORMS, VARIABLE, Edge, Graph, Node, variable
-from mxtrt.graph.files import lookalike
+from mxtrt.graph.files import HEAD_BYTES, lookalike
 from mxtrt.graph.outputs import graph_of
 from mxtrt.toposort import toposort
 
-MAX_NODES = 1_000_000
+MAX_NODES = 500_000
 
 _AUX_INPUTS_SINCE = 900
 _OPTIONAL_AXIS_SINCE = 905
@@ -31,7 +31,7 @@ def parse_symbol(text: str | bytes, source: str) -> Graph:
     except (ValueError, RecursionError) as error:
         cause = "it is nested too deeply" if isinstance(error, RecursionError) else error
         advice = "It may be cut short or damaged: download or export it again."
-        problem = lookalike(data[:512]) or f"is not valid JSON ({cause}). {advice}"
+        problem = lookalike(data[:HEAD_BYTES]) or f"is not valid JSON ({cause}). {advice}"
         raise ModelFileError(f"{source} {problem}") from None
     try:
         return _graph(document)

@@ -9,8 +9,7 @@ import numpy as np
 
 from mxtrt.errors import InputError
 from mxtrt.graph.attrs import DTYPES
-from mxtrt.graph.files import MAX_PARAMS_BYTES, read_file
-from mxtrt.graph.params import parse_params
+from mxtrt.graph.params import load_params
 
 PREFIXES = ("arg:", "aux:")
 
@@ -37,7 +36,7 @@ def is_mxnet_object(value: Any) -> bool:
 
 def _arrays(given: Any) -> Iterator[tuple[str, np.ndarray]]:
     if isinstance(given, (str, os.PathLike)):
-        yield from parse_params(read_file(Path(given), MAX_PARAMS_BYTES), str(given)).items()
+        yield from load_params(Path(given)).items()
     elif isinstance(given, Mapping) or (is_mxnet_object(given) and hasattr(given, "items")):
         for key, value in given.items():
             if not isinstance(key, str):

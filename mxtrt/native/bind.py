@@ -20,11 +20,8 @@ from mxtrt.graph.execute import (
     to_ndarray,
     to_symbol,
 )
-from mxtrt.native.detect import native_problem
 from mxtrt.native.repair import rewrite_for_tensorrt
 from mxtrt.native.target import TENSORRT, Target
-
-__all__ = ["NativeRunner", "native_problem"]
 
 _OPTIMIZE_FOR_SINCE = 10800
 HOW_TO_GET_IT = (

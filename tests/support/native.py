@@ -16,9 +16,16 @@ from mxtrt.native.target import Target
 def partition_by_names(symbol, operators=OPERATORS):
     """`symbol` after MXNet's real partitioner has grouped `operators`."""
     mx = pytest.importorskip("mxnet")
-    handle = mx.base.SymbolHandle()
-    _call("MXBuildSubgraphByOpNames", symbol.handle, *_names(operators), ctypes.byref(handle))
-    return mx.sym.Symbol(handle)
+
+    def build(source):
+        handle = mx.base.SymbolHandle()
+        _call("MXBuildSubgraphByOpNames", source.handle, *_names(operators), ctypes.byref(handle))
+        return mx.sym.Symbol(handle)
+
+    partitioned = build(symbol)
+    # MXNet 1.5 keeps the last graph, and crashes at exit if that has a _CachedOp which has run.
+    build(mx.sym.var("nothing"))
+    return partitioned
 
 
 def subgraphs_of(symbol):
@@ -46,7 +53,9 @@ class CpuTarget(Target):
 
     def environment(self, precision):
         no_cpu_fusion = {"MXNET_SUBGRAPH_BACKEND": "NONE"} if mxnet_version() >= 10600 else {}
-        return super().environment(precision) | no_cpu_fusion
+        # With oneDNN, a _CachedOp now and then reads a buffer that the executor has reused.
+        no_reuse = {"NNVM_EXEC_MATCH_RANGE": "0"}
+        return super().environment(precision) | no_cpu_fusion | no_reuse
 
     def backend_symbol(self, symbol):
         return partition_by_names(symbol, self.operators)
