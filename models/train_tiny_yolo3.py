@@ -49,9 +49,11 @@ def targets(boxes: np.ndarray, classes: np.ndarray, side: int) -> np.ndarray:
             cell, offset = np.divmod((box[:2] + box[2:]) / 2 / stride, 1)
             for index, anchor in enumerate(anchors):
                 scale = np.log((box[2:] - box[:2]) / anchor)
-                if abs(scale).max() < math.log(ANCHOR_REACH):
-                    one_hot = np.arange(len(CLASSES)) == kind
-                    level[int(cell[1]), int(cell[0]), index] = [1, *offset, *scale, 1, 1, *one_hot]
+                misfit = abs(scale).max()
+                if misfit < math.log(ANCHOR_REACH):
+                    # Scores that all reached 1 would tie, and rounding would pick the winner.
+                    scores = (np.arange(len(CLASSES)) == kind) * (0.97 - misfit)
+                    level[int(cell[1]), int(cell[0]), index] = [1, *offset, *scale, 1, 1, *scores]
         levels.append(level.reshape(-1, level.shape[-1]))
     return np.concatenate(levels)
 
@@ -76,7 +78,7 @@ def train(net: YOLOV3, steps: int) -> None:
         side, count = BATCHES[step % len(BATCHES)]
         batch = training_batch(list(itertools.islice(scenes, count)), side)
         with mx.autograd.record():
-            loss = sum(net(*batch))
+            loss: mx.nd.NDArray = sum(net(*batch))
         loss.backward()
         trainer.set_learning_rate(
             LEARNING_RATE * min((step + 1) / WARM_UP, 1, 2 * (1 - step / steps))
@@ -93,7 +95,7 @@ def export(net: YOLOV3, prefix: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=5000)
+    parser.add_argument("--steps", type=int, default=4000)
     parser.add_argument("--prefix", type=Path, default=Path(__file__).parent / "tiny_yolo3")
     options = parser.parse_args()
     mx.random.seed(0)
