@@ -40,7 +40,7 @@ class OnnxFactory(Factory):
         from onnx import helper
 
         from mxtrt.engine.onnx_file import read_onnx
-        from mxtrt.engine.tensors import tensor_type
+        from mxtrt.export.protos import tensor_type
 
         self.target, self._cache, self._path = target, cache, path
         self._model = read_onnx(path)

@@ -1,15 +1,26 @@
 """An ONNX graph as a TensorRT plan, on TensorRT 8.6, 10, 11 and TensorRT-RTX."""
 
 import logging
+import re
 import threading
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from mxtrt.engine.cache import Cache, content_key
-from mxtrt.engine.library import collected_errors, describe, explain, is_rtx, logger, tensorrt
-from mxtrt.engine.progress import held_interrupt, watched
-from mxtrt.errors import BuildError, InputError
+from mxtrt.engine.device import current_capability
+from mxtrt.engine.library import (
+    NEEDS_GPU,
+    collected_errors,
+    describe,
+    explain,
+    is_rtx,
+    logger,
+    ran_out_of_memory,
+    tensorrt,
+)
+from mxtrt.engine.progress import Progress, watch
+from mxtrt.errors import BuildError, DeviceError, InputError, MxtrtError
 from mxtrt.shapes import Ranges, ShapeRange
 
 _log = logging.getLogger(__name__)
@@ -32,40 +43,47 @@ def build_plan(
     """The plan for a serialised ONNX model, or for a file that may have external data.
 
     `ranges` must cover the inputs that have free dimensions. `workspace` limits scratch memory, in
-    bytes. `label` names the model in messages. Standard TensorRT builds for the GPU whose CUDA
-    context is current.
+    bytes. `tf32=False` keeps fp32 products at full precision. `label` names the model in messages.
+    Standard TensorRT builds for the GPU whose CUDA context is current.
     """
     if workspace is not None and not (isinstance(workspace, int) and workspace > 0):
         raise InputError(f"workspace={workspace!r} is not a number of bytes, such as 1 << 30")
-    with _turn, held_interrupt() as interrupts, collected_errors() as errors:
-        builder = _builder(errors)
-        network, config = _network(builder), builder.create_builder_config()
-        parser = tensorrt().OnnxParser(network, logger())  # owns the weights until the build ends
-        _parse(parser, onnx, label, errors)
-        if not network.num_outputs:
-            raise BuildError(f"{label} has no outputs; list at least one in the ONNX graph")
-        _add_profile(builder, network, config, ranges, label)
-        if _is_weakly_typed():
-            _keep_types(network, config)
-        if is_rtx():
-            aim_at(config, _current_capability())
-        if not tf32:
-            config.clear_flag(tensorrt().BuilderFlag.TF32)
-        if workspace is not None:
-            pool = tensorrt().MemoryPoolType.WORKSPACE
-            config.set_memory_pool_limit(pool, min(workspace, config.get_memory_pool_limit(pool)))
-        # TensorRT-RTX times nothing while it builds.
-        timings = Timings(config, timing_cache) if timing_cache and not is_rtx() else None
 
-        _log.info("building %s with %s", label, describe())
-        with watched(config, label, interrupts):
+    def build(progress: Progress) -> bytes:
+        with _turn, collected_errors() as errors:
+            builder = _builder(errors)
+            network, config = _network(builder), builder.create_builder_config()
+            parser = tensorrt().OnnxParser(network, logger())  # it owns the weights
+            _parse(parser, onnx, label, errors)
+            if not network.num_outputs:
+                raise BuildError(f"{label} has no outputs; list at least one in the ONNX graph")
+            _add_profile(builder, network, config, ranges, label)
+            if _is_weakly_typed():
+                _keep_types(network, config)
+            if is_rtx():
+                aim_at(config, current_capability())
+            if not tf32:
+                config.clear_flag(tensorrt().BuilderFlag.TF32)
+            if workspace is not None:
+                pool = tensorrt().MemoryPoolType.WORKSPACE
+                config.set_memory_pool_limit(
+                    pool, min(workspace, config.get_memory_pool_limit(pool))
+                )
+            # TensorRT-RTX times nothing while it builds.
+            timings = Timings(config, timing_cache) if timing_cache and not is_rtx() else None
+
+            if not progress.wanted:
+                return b""
+            _log.info("building %s with %s", label, describe())
+            progress.follow(config)
             plan = builder.build_serialized_network(network, config)
-        if plan is None:
-            summary = f"{describe()} could not build {label}"
-            raise BuildError(explain(summary, errors, _advice(errors, workspace)))
-        if timings:
-            timings.save()
-        return bytes(plan)
+            if plan is None:
+                raise _failure(label, errors, workspace)
+            if timings:
+                timings.save()
+            return bytes(plan)
+
+    return watch(build, label)
 
 
 def fit_ranges(
@@ -127,22 +145,11 @@ def _spell(dims: Sequence[int | None]) -> str:
     return "x".join("?" if size is None else str(size) for size in dims) or "a scalar"
 
 
-def _current_capability() -> tuple[int, int] | None:
-    try:
-        from cuda.core import Device
-
-        major, minor = Device().compute_capability
-    except Exception:  # no CUDA packages, no driver or no GPU: TensorRT-RTX builds all the same
-        return None
-    return major, minor
-
-
 def _builder(errors: list[str]) -> Any:
     try:
         return tensorrt().Builder(logger())
     except TypeError:  # how the bindings report a null pointer
-        advice = "It needs a supported GPU and a recent driver; run `mxtrt doctor`"
-        raise BuildError(explain(f"{describe()} could not start", errors, advice)) from None
+        raise BuildError(explain(f"{describe()} could not start", errors, NEEDS_GPU)) from None
 
 
 def _is_weakly_typed() -> bool:
@@ -164,7 +171,7 @@ def _parse(parser: Any, onnx: bytes | Path, label: str, logged: list[str]) -> No
     else:  # before version 10, only the log names the node
         lines = [error.desc() for error in errors] + logged
     advice = "Export the model again, at opset 17 or lower and without what is named above"
-    if any("Plugin not found" in line for line in lines):
+    if re.search("Plugin not found|Op type .* is not supported", "\n".join(lines)):
         advice = "This TensorRT has no such operator: replace it, or load its plugin first"
     raise BuildError(explain(f"{describe()} could not parse {label}", lines, advice))
 
@@ -209,13 +216,14 @@ def _keep_types(network: Any, config: Any) -> None:
                 layer.set_output_type(0, trt.float32)
 
 
-def _advice(errors: list[str], workspace: int | None) -> str:
-    text = " ".join(errors).lower()
-    if "out of memory" in text or "outofmemory" in text:
-        return "The GPU is out of memory: free some, or lower the largest sizes in `shapes`"
-    advice = []
-    if workspace is not None:
-        advice.append(f"workspace={workspace} bytes may be too little: leave it unset.")
+def _failure(label: str, errors: list[str], workspace: int | None) -> MxtrtError:
+    summary = f"{describe()} could not build {label}"
+    if ran_out_of_memory(errors):
+        remedy = "The GPU is out of memory: free some, or lower the largest sizes in `shapes`"
+        return DeviceError(explain(summary, errors, remedy))
+    advice = ["`mxtrt doctor` checks the installation."]
     if is_rtx():
-        advice.append("Standard TensorRT builds more operators than TensorRT-RTX does.")
-    return " ".join([*advice, "`mxtrt doctor` checks the installation."])
+        advice.insert(0, "Standard TensorRT builds more operators than TensorRT-RTX does.")
+    if workspace is not None:
+        advice.insert(0, f"workspace={workspace} bytes may be too little: leave it unset.")
+    return BuildError(explain(summary, errors, " ".join(advice)))

@@ -15,6 +15,7 @@ from mxtrt.errors import BuildError
 STANDARD, RTX = "TensorRT", "TensorRT-RTX"
 _MODULES = {"tensorrt": STANDARD, "tensorrt_rtx": RTX}
 _OLDEST = (8, 6)
+NEEDS_GPU = "It needs a supported GPU and a recent driver; run `mxtrt doctor`"
 
 _log = logging.getLogger(__name__)
 # TensorRT's errors reach the caller inside exceptions, so by default they are not printed too.
@@ -99,6 +100,10 @@ def explain(summary: str, lines: list[str], advice: str) -> str:
     # With no GPU, TensorRT follows every error with an unrelated one about the driver.
     telling = distinct[:1] + [line for line in distinct[1:] if "catchCudaError" not in line]
     return "\n".join([summary, *(f"  {line}" for line in telling[:20]), advice])
+
+
+def ran_out_of_memory(lines: list[str]) -> bool:
+    return any(re.search("out ?of ?memory", line, re.IGNORECASE) for line in lines)
 
 
 @cache

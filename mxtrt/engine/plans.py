@@ -1,9 +1,11 @@
 """Loading a TensorRT plan, or saying why it does not fit."""
 
+import re
 import struct
 from typing import Any, NamedTuple
 
 from mxtrt.engine.library import (
+    NEEDS_GPU,
     RTX,
     STANDARD,
     collected_errors,
@@ -11,9 +13,9 @@ from mxtrt.engine.library import (
     explain,
     flavour,
     logger,
+    ran_out_of_memory,
     tensorrt,
 )
-from mxtrt.engine.progress import held_interrupt
 from mxtrt.errors import DeviceError, ModelFileError, MxtrtError
 
 # NVIDIA does not document the header, so it explains a refusal and never causes one.
@@ -51,7 +53,7 @@ def load_plan(plan: bytes | memoryview, label: str = "the plan") -> Any:
     if not looks_like_plan(plan):
         cause = "is not a TensorRT plan" if len(plan) else "is empty"
         raise ModelFileError(f"{label} {cause}. Make one from a model with `mxtrt build`")
-    with held_interrupt(), collected_errors() as errors:
+    with collected_errors() as errors:
         try:
             runtime = tensorrt().Runtime(logger())
         except TypeError:  # how the bindings report a null pointer
@@ -84,11 +86,9 @@ def _refusal(plan: bytes | memoryview, label: str, errors: list[str]) -> MxtrtEr
             f"A plan loads only in the version that built it. {_REBUILD}"
         )
     summary = f"{describe()} could not load {label}"
-    cause = errors[0].lower() if errors else ""
-    if "out of memory" in cause or "outofmemory" in cause:
+    if ran_out_of_memory(errors):
         return DeviceError(explain(summary, errors, "The GPU is out of memory; free some"))
-    if "cuda runtime" in cause or "cuda initialization" in cause:
-        advice = "It needs a supported GPU and a recent driver; run `mxtrt doctor`"
-        return DeviceError(explain(summary, errors, advice))
+    if errors and re.search("cuda (runtime|initialization)", errors[0], re.IGNORECASE):
+        return DeviceError(explain(summary, errors, NEEDS_GPU))
     advice = f"It is damaged, or made for another GPU. {_REBUILD}, or run `mxtrt doctor`"
     return ModelFileError(explain(summary, errors, advice))

@@ -1,50 +1,24 @@
-"""Watching a build: a progress bar, and Ctrl-C."""
+"""Waiting for a build: a progress bar, and Ctrl-C."""
 
-import signal
 import sys
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
-from types import FrameType
+from collections.abc import Callable
+from concurrent.futures import Future, wait
 from typing import Any
 
+from mxtrt.engine.device import context_setter
 from mxtrt.engine.library import tensorrt
 
 QUIET_SECONDS = 2.0  # a build that ends sooner shows no bar
+_REDRAW_SECONDS = 0.2
 
 
-@contextmanager
-def held_interrupt() -> Iterator[list[BaseException]]:
-    """Holds Ctrl-C back until the block ends. The list is empty until it has been pressed.
-
-    While TensorRT works, Python runs only inside its callbacks, which swallow any exception.
-    """
-    held: list[BaseException] = []
-    previous = signal.getsignal(signal.SIGINT)
-    if threading.current_thread() is not threading.main_thread() or not callable(previous):
-        yield held
-        return
-
-    def hold(number: int, frame: FrameType | None) -> None:
-        try:
-            previous(number, frame)
-        except BaseException as interrupt:
-            held.append(interrupt)
-
-    signal.signal(signal.SIGINT, hold)
-    try:
-        yield held
-    finally:
-        signal.signal(signal.SIGINT, previous)
-        if held:
-            raise held[0] from None
-
-
-class Phases:
-    """TensorRT's nested phases as one fraction that never goes back."""
+class Progress:
+    """TensorRT's nested phases as one fraction that never goes back, and the wish to stop."""
 
     def __init__(self) -> None:
-        self.fraction = 0.0
+        self.fraction, self.wanted = 0.0, True
+        self._monitor: Any = None
         # For each open phase: where its span starts, the width of a step, and the steps done.
         self._open: dict[str, tuple[float, float, int]] = {}
 
@@ -57,31 +31,53 @@ class Phases:
         self._open[name] = (origin, width, step + 1)
         self.fraction = min(1.0, max(self.fraction, origin + width * (step + 1)))
 
+    def follow(self, config: Any) -> None:
+        """Hears of the build that uses `config`, and stops it when it is no longer wanted."""
+        trt, progress = tensorrt(), self
+        if not hasattr(trt, "IProgressMonitor"):
+            return
 
-@contextmanager
-def watched(config: Any, label: str, interrupts: list[BaseException]) -> Iterator[None]:
-    """Shows the progress of a build with `config`, and stops it once `interrupts` has an entry."""
-    trt = tensorrt()
-    if not hasattr(trt, "IProgressMonitor"):
-        yield
-        return
-    phases, bar = Phases(), _bar(label)
+        class Monitor(trt.IProgressMonitor):  # type: ignore[name-defined]
+            def phase_start(self, name: str, parent: str | None, steps: int) -> None:
+                progress.start(name, parent, steps)
 
-    class Monitor(trt.IProgressMonitor):  # type: ignore[name-defined]
-        def phase_start(self, name: str, parent: str | None, steps: int) -> None:
-            phases.start(name, parent, steps)
+            def step_complete(self, name: str, step: int) -> bool:
+                progress.step(name, step)
+                return progress.wanted
 
-        def step_complete(self, name: str, step: int) -> bool:
-            phases.step(name, step)
-            bar.update(phases.fraction - bar.n)
-            return not interrupts
+            def phase_finish(self, name: str) -> None:
+                pass
 
-        def phase_finish(self, name: str) -> None:
-            pass
+        config.progress_monitor = self._monitor = Monitor()
 
-    config.progress_monitor = monitor = Monitor()  # noqa: F841  (must outlive the build)
-    with bar:
-        yield
+
+def watch(build: Callable[[Progress], bytes], label: str) -> bytes:
+    """Runs `build` on a thread of its own, with the caller's CUDA context, and shows its progress.
+
+    TensorRT can go many seconds without a callback, so Ctrl-C does not wait for it: the caller
+    gets KeyboardInterrupt at once, and the thread ends at TensorRT's next step.
+    """
+    progress, set_context = Progress(), context_setter()
+    outcome: Future[bytes] = Future()
+
+    def work() -> None:
+        try:
+            set_context()
+            outcome.set_result(build(progress))
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    # Not a daemon: Python must not shut down under TensorRT's callbacks.
+    thread = threading.Thread(target=work, name="mxtrt-build", daemon=False)
+    try:
+        with _bar(label) as bar:
+            thread.start()
+            while wait([outcome], _REDRAW_SECONDS).not_done:
+                bar.update(progress.fraction - bar.n)
+    finally:
+        progress.wanted = False
+    thread.join()
+    return outcome.result()
 
 
 def _bar(label: str) -> Any:

@@ -4,6 +4,7 @@ import os
 import signal
 import struct
 import termios
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -14,7 +15,7 @@ from mxtrt.engine.build import Timings, aim_at, build_plan
 from mxtrt.engine.cache import Cache, content_key
 from mxtrt.engine.library import describe, logger, tensorrt
 from mxtrt.engine.plans import looks_like_plan
-from mxtrt.engine.progress import Phases
+from mxtrt.engine.progress import Progress
 from mxtrt.errors import BuildError, InputError
 from mxtrt.shapes import parse_shapes
 from tests.engine.graphs import DYNAMIC, RELU, model, needs_rtx, python, start_python
@@ -74,16 +75,18 @@ def test_threads_get_their_own_plans_and_errors():
     assert "NonMax" in str(nms.exception()) and "Unheard" not in str(nms.exception())
 
 
-def test_ctrl_c_stops_the_build(caplog):
-    """The signal comes inside a callback, as a real one does: Python runs nowhere else."""
+def test_ctrl_c_returns_at_once_and_stops_the_build(caplog):
+    """TensorRT is held inside one of its log calls until the caller has the interrupt."""
     caplog.set_level(logging.DEBUG, "mxtrt.engine")
     build(RELU)
-    whole, handler = len(caplog.records), signal.getsignal(signal.SIGINT)
+    whole, interrupted, builders = len(caplog.records), threading.Event(), []
     caplog.clear()
 
     def press(record):
-        if "building net" in caplog.text and len(caplog.records) < whole:
+        if not builders and "building net" in caplog.text:
+            builders.append(threading.current_thread())
             signal.raise_signal(signal.SIGINT)
+            interrupted.wait(60)
         return True
 
     source = logging.getLogger("mxtrt.engine.library")
@@ -91,10 +94,12 @@ def test_ctrl_c_stops_the_build(caplog):
     try:
         with pytest.raises(KeyboardInterrupt):
             build(RELU)
+        assert builders[0].is_alive()
     finally:
+        interrupted.set()
         source.removeFilter(press)
+    builders[0].join()
     assert len(caplog.records) < whole
-    assert signal.getsignal(signal.SIGINT) is handler
     assert looks_like_plan(build(RELU))
 
 
@@ -125,7 +130,7 @@ def test_a_log_gets_no_bar():
 
 @given(st.recursive(st.just([]), lambda inner: st.lists(inner, min_size=1, max_size=4)))
 def test_nested_phases_rise_to_one(tree):
-    phases, seen = Phases(), []
+    phases, seen = Progress(), []
 
     def walk(name, parent, steps):
         phases.start(name, parent, len(steps))

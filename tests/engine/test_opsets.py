@@ -2,9 +2,13 @@ import numpy as np
 import onnx
 import pytest
 
+from models.seeded_weights import sample_inputs
 from mxtrt.errors import GraphError, InputError
 from mxtrt.export.opsets import convert_opset
+from mxtrt.graph.sources import read_source
 from tests.engine.graphs import RELU, model, noise, run
+from tests.ops.harness import to_onnx
+from tests.support.paths import TINY_SYMBOL, shared
 
 X = noise(2, 3, 4, 4) * 3
 CONSTANTS = {
@@ -96,3 +100,21 @@ def test_the_argument_is_checked_and_the_model_unchanged():
     assert convert_opset(proto, 11) != proto == model(RELU)
     with pytest.raises(InputError, match="opset=9"):
         convert_opset(proto, 9)
+
+
+@pytest.mark.parametrize("opset", [11, 13])
+@pytest.mark.parametrize(
+    ("checkpoint", "side"),
+    [
+        (None, (32, 128)),
+        ("retinaface_mnet25/mnet.25-symbol.json", (32, 128)),
+        ("gluon_cifar_resnet20_v2/cifar_resnet20_v2-symbol.json", 32),
+    ],
+    ids=["YOLOv3 with NMS", "RetinaFace", "ResNet"],
+)
+def test_whole_models_with_dynamic_shapes(checkpoint, side, opset):
+    source = read_source(shared(f"checkpoints/{checkpoint}") if checkpoint else TINY_SYMBOL)
+    proto = onnx.load_from_string(to_onnx(source.graph, {"data": ((1, 4), 3, side, side)}))
+    size = np.max(side)
+    old = assert_same_at(opset, proto, **sample_inputs({"data": (2, 3, size, size)}))
+    onnx.checker.check_model(old, full_check=True)
