@@ -52,7 +52,9 @@ def reshapes(draw):
             codes.append([-4, *draw(st.permutations([factor, -1]))])
         else:
             codes.append(sizes if code is None else [code])
-    ending = draw(st.sampled_from([None, -1, -2]))
+    # Given a -1 after a -4, MXNet writes past the end of a buffer.
+    splits = any(group[0] == -4 for group in codes)
+    ending = draw(st.sampled_from([None, -2] if splits else [None, -1, -2]))
     if ending:
         codes[draw(st.integers(0, len(codes) - 1)) :] = [[ending]]
     return shape, resized, [code for group in codes for code in group]
@@ -63,6 +65,10 @@ def reshapes(draw):
 def test_reshape_codes(drawn, reverse):
     shape, resized, codes = (tuple(part[:: -1 if reverse else 1]) for part in drawn)
     check(case("Reshape", Input(shape, resized), shape=codes, reverse=reverse))
+
+
+def test_reshape_infers_a_size_after_a_split():
+    assert result(case("Reshape", Input((6, 2, 2)), shape=(-4, 2, -1, -1))).shape == (2, 3, 4)
 
 
 @given(shapes, st.data())
