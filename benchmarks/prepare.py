@@ -4,6 +4,7 @@ This step needs MXNet and GluonCV. The machine that runs the benchmarks needs on
 """
 
 import argparse
+import json
 import sys
 from pathlib import Path
 
@@ -29,6 +30,8 @@ CHECKPOINTS: dict[str, Shapes] = {
     "retinaface_r50": {"data": (1, 3, 640, 640)},
     "gluonnlp_bert_qa": {"data0": (1, 384), "data1": (1, 384), "data2": (1,)},
 }
+FAMILIES = Path(__file__).with_name("families.json")
+FAMILY_CHECKPOINTS: dict[str, Shapes] = {"lstm_ptb": {"data": (60, 1), "softmax_label": (60, 1)}}
 
 
 def main() -> None:
@@ -40,27 +43,35 @@ def main() -> None:
         metavar="DIR",
         help=f"holds a folder with a *-symbol.json for each of {', '.join(CHECKPOINTS)}",
     )
+    parser.add_argument(
+        "--families",
+        action="store_true",
+        help=f"write one small model of each family instead, and {', '.join(FAMILY_CHECKPOINTS)}",
+    )
     options = parser.parse_args()
+    models, checkpoints = GLUONCV, CHECKPOINTS
+    if options.families:
+        models, checkpoints = json.loads(FAMILIES.read_text()), FAMILY_CHECKPOINTS
     files = {}
-    for name in CHECKPOINTS if options.checkpoints else ():
+    for name in checkpoints if options.checkpoints else ():
         found = list((options.checkpoints / name).glob("*-symbol.json"))
         if len(found) != 1:
             parser.error(f"{options.checkpoints / name} must hold exactly one *-symbol.json")
         files[name] = found[0]
 
     options.folder.mkdir(parents=True, exist_ok=True)
-    for name in (*GLUONCV, *files):
+    for name in (*models, *files):
         if name in files:
             symbol = mx.sym.load(str(files[name]))
-            recipe = calibrate(symbol, CHECKPOINTS[name])
+            recipe = calibrate(symbol, checkpoints[name])
         else:
-            symbol, recipe = gluoncv_zoo.seeded(name, GLUONCV[name])
+            symbol, recipe = gluoncv_zoo.seeded(name, models[name])
         symbol.save(str(options.folder / f"{name}-symbol.json"))
         path = options.folder / f"{name}.npz"
         save_recipe(recipe, path)
         print(f"{path}  {path.stat().st_size // 1000} kB", flush=True)
     if not files:
-        print(f"Left out, for want of --checkpoints: {', '.join(CHECKPOINTS)}")
+        print(f"Left out, for want of --checkpoints: {', '.join(checkpoints)}")
 
 
 if __name__ == "__main__":
