@@ -1,0 +1,5 @@
+import sys
+
+from mxtrt.cli import main
+
+sys.exit(main())
