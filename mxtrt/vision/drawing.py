@@ -52,7 +52,7 @@ class _Sheet:
         side = max(self.picture.size)
         self.pen = ImageDraw.Draw(self.picture)
         self.font: Any = ImageFont.load_default(max(side // 50, 11))
-        self._line = max(side // 320, 1)
+        self._line = max(side // 320, 2)
 
     def outline(self, box: Any, colour: str) -> None:
         x1, y1, x2, y2 = map(float, box)

@@ -22,7 +22,7 @@ LARGEST = 2048  # with no `size`, a longer side is shrunk to this
 _ANCHORS = {32: (512, 256), 16: (128, 64), 8: (32, 16)}
 _FIRST_CENTRE = 7.5
 _HEAD_CHANNELS = ["4", "8", "20"] * len(_ANCHORS)  # scores, boxes, landmarks
-_SCORE = 4  # a row of the table is a box, its score and five landmarks
+_SCORE, _COLUMNS = 4, 15  # a row of the table is a box, its score and five landmarks
 _FIRST_ROWS, _CROWD_ROWS, _CANDIDATES_PER_ROW = 128, 2048, 8
 
 
@@ -142,8 +142,10 @@ def _with_table(graph: Graph, name: str, frame: Frame | None, nms: float, rows: 
     else:
         sides = nodes.slice_axis(nodes.shape_array(variable(name)), axis=0, begin=2, end=4)
         extent = nodes.Cast(nodes.reverse(sides, axis=0), dtype="float32")
+    anchors = _decoded(nodes, graph.outputs, nodes.Reshape(extent, shape=(1, 2, 1)))
+    filler = nodes._full(shape=(1, rows, _COLUMNS), value=-1)  # a small image has fewer anchors
     kept = nodes._contrib_box_nms(
-        _decoded(nodes, graph.outputs, nodes.Reshape(extent, shape=(1, 2, 1))),
+        nodes.join(1, anchors, filler),
         overlap_thresh=nms,
         valid_thresh=-1,
         topk=rows * _CANDIDATES_PER_ROW,
@@ -180,7 +182,7 @@ def _decoded(nodes: Nodes, heads: tuple[Edge, ...], extent: Edge) -> Edge:
     )
     landmarks = moved(marks, nodes.tile(centres, reps=(1, 5, 1)))
     columns = nodes.join(1, low, nodes._plus_scalar(high, scalar=1), scores, landmarks)
-    return nodes.Reshape(nodes.transpose(columns, axes=(2, 0, 1)), shape=(1, -1, 15))
+    return nodes.Reshape(nodes.transpose(columns, axes=(2, 0, 1)), shape=(1, -1, _COLUMNS))
 
 
 def _priors(nodes: Nodes, faces: Edge, stride: int) -> tuple[Edge, Edge]:
