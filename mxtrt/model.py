@@ -8,23 +8,28 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from mxtrt.dispatch.describe import describe
 from mxtrt.dispatch.factory import Stored
 from mxtrt.dispatch.router import Router
 from mxtrt.dispatch.routes import GraphRoutes, Routes, Settings
+from mxtrt.dropin import DropIn
 from mxtrt.engine.archive import archive_bytes, write_archive
 from mxtrt.errors import InputError
 from mxtrt.files import PathLike
 from mxtrt.graph.sources import regroup
+from mxtrt.html import card
 from mxtrt.prepared import Prepared, Signature
 from mxtrt.report import Report
 from mxtrt.saved import Saved
 
 
-class Model:
+class Model(DropIn):
     """A model that is ready to call, from any number of threads.
 
-    Outputs are of the first input's kind, and belong to the caller.
+    Outputs are of the first input's kind, and belong to the caller. `forward` and the rest of
+    what MXNet scripts call come from `DropIn`.
     """
 
     def __init__(
@@ -34,16 +39,15 @@ class Model:
         prepared: Prepared | None = None,
         settings: Settings | None = None,
     ) -> None:
-        self._signature, self._prepared, self._settings = signature, prepared, settings
+        super().__init__(signature, settings is not None and settings.against_mxnet)
+        self._prepared, self._settings = prepared, settings
         self._open_routes: Routes | None = routes
         self._in_order = signature.positional == list(signature.input_types)
         self._seconds: float | None = None
 
     @classmethod
     def _of(cls, prepared: Prepared, settings: Settings) -> Model:
-        routes = GraphRoutes(prepared.graph, prepared.signature.input_types, settings)
-        routes.prepare()
-        return cls(prepared.signature, routes, prepared, settings)
+        return cls(prepared.signature, _ready_routes(prepared, settings), prepared, settings)
 
     @property
     def backend(self) -> str:
@@ -70,12 +74,6 @@ class Model:
     def __call__(self, /, *arrays: Any, **named: Any) -> Any:
         """Run like a Gluon block: one output comes back bare, several nested as the block's."""
         return regroup(self._signature.nesting, self._run(arrays, named))
-
-    def forward(self, is_train: bool = False, **named: Any) -> list[Any]:
-        """Run like an Executor: always a flat list."""
-        if is_train:
-            raise InputError("mxtrt runs inference only; pass is_train=False, and train in MXNet")
-        return self._run((), named)
 
     def map(self, batches: Iterable[Any]) -> Iterator[Any]:
         """What `model(batch)` gives for each batch, in order, with several under way at once.
@@ -109,6 +107,7 @@ class Model:
     def close(self) -> None:
         """Free the model's GPU memory, as soon as any call under way has ended."""
         self._open_routes = self._prepared = self._settings = None
+        self._forget_calls()
 
     def __enter__(self) -> Model:
         return self
@@ -125,6 +124,12 @@ class Model:
     def __repr__(self) -> str:
         state = self.backend if self._open_routes else "closed"
         return f"<mxtrt.Model {self.input_names} -> {self.output_names}, {state}>"
+
+    def _repr_html_(self) -> str:
+        if self._open_routes is None:
+            return card("mxtrt.Model", "closed", [])
+        names = [("takes", [", ".join(self.input_names)]), ("gives", self.output_names)]
+        return card("mxtrt.Model", self.backend, [*names, *self.report.rows()])
 
     @property
     def _routes(self) -> Routes:
@@ -143,22 +148,42 @@ class Model:
             return arrays
         return self._signature.arrange(arrays, named)
 
+    def _source(self) -> tuple[Prepared, Settings]:
+        if self._routes and self._prepared and self._settings:
+            return self._prepared, self._settings
+        raise InputError(
+            "this model is an ONNX file or a plan as it is, with no MXNet graph to save or to "
+            "give new weights; keep or change that file instead"
+        )
+
+    def _weights(self) -> Mapping[str, np.ndarray]:
+        return self._source()[0].graph.params
+
+    def _replace_weights(self, changed: Mapping[str, np.ndarray]) -> None:
+        prepared, settings = self._source()
+        graph = prepared.graph.with_params({**prepared.graph.params, **changed})
+        prepared, settings = replace(prepared, graph=graph), replace(settings, stored=())
+        self._open_routes = _ready_routes(prepared, settings)
+        self._prepared, self._settings = prepared, settings
+
     def _saved(self) -> Saved:
-        router = self._routes.onnx
-        if self._prepared is None or self._settings is None:
-            raise InputError(
-                "this model is an ONNX file or a plan as it is; keep that file instead"
-            )
-        saved = Saved(self._prepared, self._settings.precision)
-        if router is None or not router.factory.target.gpu:
+        (prepared, settings), router = self._source(), self._routes.onnx
+        saved = Saved(prepared, settings.precision)
+        if router is None or not (gpu := router.factory.target.gpu):
             return saved
-        target = router.factory.target
+        kind = router.factory.target.engine_kind
         builds = [
             Stored(build.program, build.precision, build.findings, builds is router.chunks)
             for builds in (router.whole, router.chunks)
             for build in builds.all
         ]
-        return replace(saved, builds=builds, engine_kind=target.engine_kind, gpu=target.gpu.name)
+        return replace(saved, builds=builds, engine_kind=kind, gpu=gpu.name)
+
+
+def _ready_routes(prepared: Prepared, settings: Settings) -> Routes:
+    routes = GraphRoutes(prepared.graph, prepared.signature.input_types, settings)
+    routes.prepare()
+    return routes
 
 
 def _as_arguments(batch: Any) -> tuple[Sequence[Any], dict[str, Any]]:

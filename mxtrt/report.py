@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from mxtrt.html import card
+
 
 @dataclass(frozen=True)
 class SegmentReport:
@@ -60,6 +62,9 @@ class Report:
             "last call": [] if self.latency_ms is None else [f"{self.latency_ms:.3f} ms"],
         }
         return [(heading, lines) for heading, lines in rows.items() if lines]
+
+    def _repr_html_(self) -> str:
+        return card("mxtrt report", self.backend, self.rows())
 
     def __str__(self) -> str:
         return "\n".join(
