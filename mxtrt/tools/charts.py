@@ -66,8 +66,13 @@ def _draw_bars(axes: Any, bars: Mapping[str, Timing], colours: Sequence[str]) ->
     tails = [timing.p99_ms - timing.median_ms for timing in bars.values()]
     places, whiskers = range(len(bars)), [[0] * len(bars), tails]
     drawn = axes.barh(places, medians, xerr=whiskers, color=colours, ecolor="#444", capsize=2)
-    axes.bar_label(drawn, [f"{ms:.3g}" if ms < 100 else f"{ms:.0f}" for ms in medians], padding=4)
+    labels = [f"{_short(t.median_ms)} (p99 {_short(t.p99_ms)})" for t in bars.values()]
+    axes.bar_label(drawn, labels, padding=4)
     axes.set_yticks(places, list(bars))
     axes.invert_yaxis()
-    axes.margins(x=0.14)
+    axes.margins(x=0.36)
     axes.spines[["top", "right"]].set_visible(False)
+
+
+def _short(milliseconds: float) -> str:
+    return f"{milliseconds:.3g}" if milliseconds < 100 else f"{milliseconds:.0f}"

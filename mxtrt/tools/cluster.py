@@ -102,6 +102,7 @@ def _environment(is_local: bool) -> Iterator[None]:
             os.environ.update(
                 HOME=home,
                 PYTHONUSERBASE=site.getuserbase(),
+                RAY_BACKEND_LOG_LEVEL=before.get("RAY_BACKEND_LOG_LEVEL", "fatal"),
                 RAY_USAGE_STATS_ENABLED="0",
                 RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",  # on any system: use only 127.0.0.1
             )
