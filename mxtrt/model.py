@@ -81,17 +81,18 @@ class Model(DropIn):
         A batch is one array, a tuple of arrays, or a dict of them by input name.
         """
         flying: deque[Callable[[], list[Any]]] = deque()
-        nesting = self._signature.nesting
+        nesting, finishing = self._signature.nesting, False
         try:
             try:
                 for batch in batches:
                     arrays = self._arrange(*_as_arguments(batch))
                     pending, depth = self._routes.call(Router.submit, arrays)
                     flying.append(pending)
-                    if len(flying) >= depth:
+                    if finishing := len(flying) >= depth:
                         yield regroup(nesting, flying.popleft()())
-            except Exception:  # the batches before a bad one are not lost
-                while flying:
+                        finishing = False
+            except Exception:  # the batches before a bad one are not lost; none takes its place
+                while flying and not finishing:
                     yield regroup(nesting, flying.popleft()())
                 raise
             while flying:
