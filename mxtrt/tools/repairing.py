@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from mxtrt.errors import warn
 from mxtrt.files import atomic_write
 from mxtrt.graph.files import SYMBOL_SUFFIX
 from mxtrt.graph.params import dump_params, prefixed_params
@@ -32,7 +33,7 @@ class Repaired:
 
 def checkpoint_files(request: Request, prefix: Path) -> tuple[Path, Path]:
     """The symbol and the weights to write, which keep the epoch of those read."""
-    stem = str(prefix).removesuffix(SYMBOL_SUFFIX)
+    stem = str(prefix / request.name if prefix.is_dir() else prefix).removesuffix(SYMBOL_SUFFIX)
     epoch = re.search(r"-\d+\.params$", request.files[-1].name)
     return Path(stem + SYMBOL_SUFFIX), Path(stem + (epoch[0] if epoch else "-0000.params"))
 
@@ -40,6 +41,8 @@ def checkpoint_files(request: Request, prefix: Path) -> tuple[Path, Path]:
 def repair_files(request: Request, symbol: Path, params: Path) -> Repaired:
     repair = repair_graph(request.source.graph)
     graph = repair.graph
+    if graph.params and not request.source.graph.params:
+        warn(f"no weights were found, so {params} holds only the new ones; load it with your own")
     with atomic_write(symbol) as symbol_file:
         symbol_file.write(dump_symbol(graph).encode())
         if graph.params:

@@ -98,6 +98,14 @@ def test_repair(cli):
     assert "none" in cli("repair", small(), "-o copy").out
 
 
+def test_repair_of_a_symbol_alone_into_a_folder(cli):
+    Path("alone-symbol.json").write_bytes(TINY_SYMBOL.read_bytes())
+    Path("out").mkdir()
+    result = cli("repair alone -o out --json")
+    assert result.json["files"] == ["out/alone-symbol.json", "out/alone-0000.params"]
+    assert "only the new ones" in result.err
+
+
 def test_mxnet_loads_a_repaired_checkpoint(cli):
     mx = pytest.importorskip("mxnet")
     from models.shapes import draw_scene, to_batch
