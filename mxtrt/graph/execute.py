@@ -252,7 +252,8 @@ def _without_float16(graph: Graph) -> Graph:
 def to_ndarray(array: np.ndarray, ctx: Any = None) -> Any:
     """A copy of `array` in MXNet with the same type, on `ctx` or the CPU."""
     mx = import_mxnet()
-    return mx.nd.array(np.atleast_1d(array), ctx or mx.cpu(), array.dtype)
+    # mx.nd.array also looks for sparse matrices, in a way that makes SciPy warn.
+    return mx.nd.ndarray.array(np.atleast_1d(array), ctx or mx.cpu(), array.dtype)
 
 
 def run_in_mxnet(graph: Graph, inputs: Mapping[str, np.ndarray]) -> list[np.ndarray]:

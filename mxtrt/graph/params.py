@@ -171,10 +171,12 @@ class _Reader:
     ) -> np.ndarray:
         self.reserve(math.prod(shape) * values.itemsize)
         dense = np.zeros(shape, values.dtype)
-        if values.size and len(indices) == _CSR:
+        if not (values.size and dense.size):
+            return dense
+        if len(indices) == _CSR:
             starts, columns = indices
             dense[np.searchsorted(starts, np.arange(len(columns)), "right") - 1, columns] = values
-        elif values.size:
+        else:
             dense[indices[0]] = values
         return dense
 
@@ -196,6 +198,9 @@ class _Reader:
             )
             shape, values, *indices = (arrays.pop(f"{name}/{part}") for part in parts)
             arrays[name] = self.densify(tuple(shape.tolist()), values, indices)
+        for name, array in arrays.items():
+            if array.dtype not in DTYPES:
+                raise ValueError(f"{name!r} is an array of {array.dtype}")
         return arrays
 
 

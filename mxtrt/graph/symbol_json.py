@@ -1,6 +1,7 @@
 """MXNet's symbol JSON, as every release has written it."""
 
 import json
+import re
 from typing import Any
 
 from mxtrt.errors import ModelFileError
@@ -15,6 +16,7 @@ _AUX_INPUTS_SINCE = 900
 _OPTIONAL_AXIS_SINCE = 905
 _ATTRS_KEY_SINCE = 10000
 _MOVED_TO_CONTRIB = ("MultiBoxPrior", "MultiBoxTarget", "MultiBoxDetection", "Proposal")
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
 _Link = tuple[int, int]
 
@@ -100,7 +102,7 @@ def _node(record: dict[str, Any], label: str, inputs: tuple[Edge, ...], version:
     if "param" in record:  # Then "attr" holds only the user's own notes.
         notes = {k if k.startswith("__") else f"__{k}__": text for k, text in attrs.items()}
         attrs = notes | _strings(record, "param", label)
-    if not (op + name).isprintable():
+    if _CONTROL.search(op + name):
         raise _Malformed(f"{label} has a control character in its name or operator")
     if op == VARIABLE and inputs:
         raise _Malformed(f"{label} is a variable, yet it has inputs")

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
@@ -15,7 +16,10 @@ _NAMES_SHOWN = 3
 
 
 class Draft:
-    """Applies rules to a graph. A rule gets the draft and a node, and returns what replaces it."""
+    """Applies rules to a graph. A rule gets the draft and a node, and returns what replaces it.
+
+    The current weights are `params`, not `graph.params`.
+    """
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
@@ -25,11 +29,15 @@ class Draft:
         self._notes: dict[str, list[str]] = defaultdict(list)
 
     def apply(self, *rules: Rule) -> None:
-        for rule in rules:
-            self._apply(rule)
+        """Puts each node through the rules in turn. Only the last may return edges."""
 
-    def _apply(self, rule: Rule) -> None:
-        self.graph = self.graph.rebuild(lambda _, node: rule(self, node)).with_params(self.params)
+        def visit(_: Node, node: Node) -> Node | Sequence[Edge]:
+            result: Node | Sequence[Edge] = node
+            for rule in rules:
+                result = rule(self, cast(Node, result))
+            return result
+
+        self.graph = self.graph.rebuild(visit)
 
     def weight(self, wish: str, value: np.ndarray) -> Edge:
         """A new weight."""

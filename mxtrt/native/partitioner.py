@@ -17,7 +17,7 @@ from mxtrt.native.selectors import WEIGHTED, Selector, op_of
 from mxtrt.toposort import toposort
 
 # Nodes looked at in failed tries before the model gives up. MXNet does far more work in each try.
-MAX_RETRY_WORK = 500_000
+MAX_RETRY_WORK = 3_000_000
 
 
 class Overrun(NamedTuple):
@@ -47,15 +47,16 @@ class Partition:
         return not (self.overruns or self.excluded_seeds or self.is_cyclic or self.gave_up)
 
 
-def partition(graph: Graph, selector: Selector) -> Partition:
+def partition(graph: Graph, selector: Selector, *, stop_at_fault: bool = False) -> Partition:
     """Predicts MXNet's partition of `graph` under `selector`."""
-    return _Model(graph, selector).run()
+    return _Model(graph, selector, stop_at_fault).run()
 
 
 class _Model:
     """Nodes are their positions in MXNet's order."""
 
-    def __init__(self, graph: Graph, selector: Selector) -> None:
+    def __init__(self, graph: Graph, selector: Selector, stop_at_fault: bool) -> None:
+        self.stop_at_fault = stop_at_fault
         self.nodes, self.is_tensorrt = graph.nodes, selector.is_tensorrt
         position = {node: at for at, node in enumerate(self.nodes)}
         self.parents = [[position[edge.node] for edge in node.inputs] for node in self.nodes]
@@ -67,6 +68,10 @@ class _Model:
             for parent in parents:
                 self.children[parent].append(at)
         self.selectable = [selector.takes(node) for node in self.nodes]
+        self.joining = [
+            [n for n in (*parents, *children) if self.selectable[n]] + self.absorbed_weights(at)
+            for at, (parents, children) in enumerate(zip(self.parents, self.children))
+        ]
         self.seed_of: dict[int, int] = {}  # For each node of a finished group.
         self.work = 0
         self.result = Partition()
@@ -76,7 +81,7 @@ class _Model:
             if not is_selectable or seed in self.seed_of:
                 continue
             group = self.settle(seed)
-            if self.result.gave_up:
+            if self.is_done():
                 return self.result
             operators = [self.nodes[at] for at in sorted(group) if self.selectable[at]]
             if len(operators) > 1 or not self.is_tensorrt:
@@ -84,6 +89,9 @@ class _Model:
                 self.result.groups.append(tuple(operators))
         self.result.is_cyclic = self.is_cyclic()
         return self.result
+
+    def is_done(self) -> bool:
+        return self.result.gave_up or (self.stop_at_fault and not self.result.survives)
 
     def settle(self, seed: int) -> set[int]:
         """The group that MXNet ends with after its retries."""
@@ -98,16 +106,14 @@ class _Model:
             if culprit == seed:
                 self.result.excluded_seeds.append(self.nodes[seed])
             self.result.gave_up = self.work > MAX_RETRY_WORK
-            if culprit in excluded or self.result.gave_up:
+            if culprit in excluded or self.is_done():
                 return {seed}
             excluded.add(culprit)
 
     def grow(self, seed: int, excluded: set[int]) -> set[int]:
         group, pending = {seed}, [seed]
         while pending:
-            at = pending.pop()
-            joining = [n for n in (*self.parents[at], *self.children[at]) if self.selectable[n]]
-            for other in (*joining, *self.absorbed_weights(at)):
+            for other in self.joining[pending.pop()]:
                 if other not in group and other not in excluded and other not in self.seed_of:
                     group.add(other)
                     pending.append(other)

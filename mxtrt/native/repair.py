@@ -15,7 +15,7 @@ from mxtrt.graph.weights import PREFIXES, bare_name, is_mxnet_object
 from mxtrt.native.barriers import add_barriers
 from mxtrt.native.draft import Draft
 from mxtrt.native.partitioner import Partition, partition
-from mxtrt.native.selectors import SELECTORS, TENSORRT_1_7, WEIGHTED
+from mxtrt.native.selectors import SELECTORS, WEIGHTED
 from mxtrt.native.traps import defuse, lacks_pool_type, rename_duplicates
 from mxtrt.native.widen import widen
 
@@ -37,16 +37,27 @@ class Repair:
 
 def repair_graph(graph: Graph) -> Repair:
     """`graph` itself if every release's partitioner survives it, else its rewrite."""
-    if survives(graph):
-        return _outcome(graph, [], partition(graph, TENSORRT_1_7))
-    return rewrite_for_tensorrt(graph)
+    expected = _healthy_partition(graph)
+    return _outcome(graph, [], expected) if expected else rewrite_for_tensorrt(graph)
 
 
 def survives(graph: Graph) -> bool:
     """Whether the partitioner of each release from 1.5.1 to 1.9 gets through `graph`."""
+    return _healthy_partition(graph) is not None
+
+
+def _healthy_partition(graph: Graph) -> Partition | None:
+    """The partition that the newest releases make, if the graph survives them all."""
     if any(map(lacks_pool_type, graph.nodes)):
-        return False
-    return all(partition(graph, selector).survives for selector in SELECTORS)
+        return None
+    # On most graphs the releases select the same nodes, and one prediction serves them all.
+    distinct = {(s.is_tensorrt, *map(s.takes, graph.nodes)): s for s in SELECTORS}
+    found = []
+    for selector in distinct.values():
+        found.append(partition(graph, selector, stop_at_fault=True))
+        if not found[-1].survives:
+            return None
+    return found[0]
 
 
 def rewrite_for_tensorrt(graph: Graph) -> Repair:
@@ -62,7 +73,7 @@ def _rewrite(graph: Graph, *, wide: bool) -> Repair:
         widen(draft)
     defuse(draft)
     expected = add_barriers(draft)
-    return _outcome(draft.graph, draft.changes, expected)
+    return _outcome(draft.graph.with_params(draft.params), draft.changes, expected)
 
 
 def _outcome(graph: Graph, changes: list[str], expected: Partition) -> Repair:

@@ -130,4 +130,4 @@ TENSORRT_1_6 = Selector(_takes_1_6)
 TENSORRT_1_7 = Selector(_takes_1_7)  # And 1.8 and 1.9.
 # MXNet's "default" backend given OPERATORS: the way to try a graph on a build without TensorRT.
 BY_NAME = Selector(is_listed, is_tensorrt=False)
-SELECTORS = (TENSORRT_1_5, TENSORRT_1_6, TENSORRT_1_7, BY_NAME)
+SELECTORS = (TENSORRT_1_7, TENSORRT_1_6, TENSORRT_1_5, BY_NAME)  # The newest comes first.

@@ -35,10 +35,11 @@ def defuse(draft: Draft) -> None:
 
 
 def _rename_labels(draft: Draft) -> None:
-    kept = {*draft.graph.inputs, *(edge.node.name for edge in draft.graph.outputs)}
+    outputs = {edge.node.name for edge in draft.graph.outputs}
 
     def rule(draft: Draft, node: Node) -> Node:
-        if LABEL not in node.name or node.name in kept:
+        is_input = node.is_variable and node.name not in draft.params
+        if LABEL not in node.name or is_input or node.name in outputs:
             return node
         draft.note(f"Took {LABEL!r} out of a name", node)
         name = draft.fresh(node.name.replace(LABEL, LABEL.upper()))

@@ -11,6 +11,7 @@ from mxtrt.native.selectors import is_channels_first, op_of, setting
 
 # Exact in half precision, and above cuDNN's least. A variance of 1 - _EPS makes the divisor 1.
 _EPS = 2.0**-10
+_MAX_CHANNELS = 1 << 16
 _KEEP_CHANNELS = (
     *("Activation", "BatchNorm", "BlockGrad", "Dropout", "InstanceNorm", "LeakyReLU", "Pooling"),
     *("_copy", "clip", "elemwise_add", "elemwise_mul", "elemwise_sub", "relu"),
@@ -31,7 +32,7 @@ def widen(draft: Draft) -> None:
     # The new BatchNorms have float32 weights, which suit float16 and float32 data only.
     if all(array.dtype != np.float64 for array in draft.params.values()):
         channels = _channels(draft.graph)
-        draft.apply(lambda draft, node: _expand_leaky_relu(draft, node, channels.get(node.name)))
+        draft.apply(lambda draft, node: _expand_leaky_relu(draft, node, channels.get(node.name, 0)))
 
 
 def _plain_batch_norm(draft: Draft, node: Node) -> Node:
@@ -42,10 +43,10 @@ def _plain_batch_norm(draft: Draft, node: Node) -> Node:
     return replace(node, op="BatchNorm", attrs=attrs)
 
 
-def _expand_leaky_relu(draft: Draft, node: Node, channels: int | None) -> Node:
+def _expand_leaky_relu(draft: Draft, node: Node, channels: int) -> Node:
     """relu(x) + slope * (x - relu(x)). BatchNorm is the only selectable way to scale."""
-    slope = _slope(draft, node) if node.op == "LeakyReLU" and channels else None
-    if not channels or slope is None or slope.shape not in ((1,), (channels,)):
+    slope = _slope(draft, node) if node.op == "LeakyReLU" else None
+    if slope is None or not 0 < channels <= _MAX_CHANNELS or slope.shape not in ((1,), (channels,)):
         return node
     draft.note("Rewrote LeakyReLU as relu(x) + slope * (x - relu(x))", node)
     name, data = node.name, node.inputs[0]
@@ -76,7 +77,7 @@ def _channels(graph: Graph) -> dict[str, int]:
     for node in graph.nodes:
         op, inputs = op_of(node), [channels.get(edge.node.name, 0) for edge in node.inputs]
         if op in ("Convolution", "Deconvolution") and is_channels_first(node):
-            channels[node.name] = max(setting(node, "num_filter", int, 0), 0)
+            channels[node.name] = setting(node, "num_filter", int, 0)
         elif op == "Concat" and setting(node, "dim", int, 1) == 1 and all(inputs):
             channels[node.name] = sum(inputs)
         elif op in _KEEP_CHANNELS and inputs and is_channels_first(node):

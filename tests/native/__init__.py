@@ -1,0 +1,1 @@
+"""Tests of MXNet's built-in TensorRT route."""
