@@ -29,7 +29,7 @@ def against_plain(graph: Graph, program: Program, traced: Mapping[str, np.ndarra
     """`traced` holds the program's buffers after a run."""
     shapes = {name: traced[name].shape for name in program.input_types}
     network = lower(apply(GRAPH_PASSES, graph)[0], shapes, fallback=True).network
-    g, feeds = network.g, feeds_of(network, traced)
+    g, feeds, traced = network.g, feeds_of(network, traced), dict(traced)
     segments = {s.attrs["serial"]: s for s in program.segments if s.kind in KERNELS}
     # Each entry: a label, what the program got, the plain value, and a floor if they are scores.
     pairs: list[tuple[str, np.ndarray, Value, float | None]] = []
@@ -44,6 +44,9 @@ def against_plain(graph: Graph, program: Program, traced: Mapping[str, np.ndarra
         if op.kind not in KERNELS:
             return None
         segment, label = segments[op.attrs["serial"]], f"the input of {op.origin}"
+        # A program for a range of sizes has more places than this size can fill.
+        for name, value in zip((*segment.inputs, *segment.outputs), (*inputs, *op.outputs)):
+            traced[name] = traced[name][:, : int(value.shape[1])]
         for name, value in zip(segment.inputs, inputs):
             if value.dtype == FLOAT:
                 pairs.append((label, traced[name], value, op.attrs.get("floor")))
