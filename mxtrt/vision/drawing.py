@@ -21,10 +21,11 @@ def draw_boxes(
 ) -> Any:
     """A Pillow image with what `Detector.detect` found. Arrays are taken as RGB."""
     sheet, names = _Sheet(image), dict(enumerate(classes or ()))
-    for kind, score, box in reversed(list(zip(map(int, ids), scores, boxes))):  # the best on top
-        colour = _COLOURS[kind % len(_COLOURS)]
+    colours = [_COLOURS[int(kind) % len(_COLOURS)] for kind in ids]
+    for box, colour in zip(boxes, colours):
         sheet.outline(box, colour)
-        sheet.label(box, f"{names.get(kind, kind)} {score:.2f}", colour)
+    for kind, score, box, colour in reversed(list(zip(map(int, ids), scores, boxes, colours))):
+        sheet.label(box, f"{names.get(kind, kind)} {score:.2f}", colour)  # the best on top
     return sheet.picture
 
 
@@ -36,7 +37,7 @@ def draw_faces(image: Any, boxes: np.ndarray, landmarks: np.ndarray) -> Any:
         sheet.outline(box, _COLOURS[0])
         if width >= 3 * sheet.font.size:  # in a crowd, labels would hide the faces
             sheet.label(box, f"{score:.2f}", _COLOURS[0])
-        radius = max(width / 60, 0.5)
+        radius = max(width / 45, 0.5)
         for (x, y), colour in zip(points, _LANDMARKS):
             sheet.pen.ellipse([x - radius, y - radius, x + radius, y + radius], colour)
     return sheet.picture

@@ -30,9 +30,12 @@ class Placed(NamedTuple):
 
 
 class Frame:
-    """The image goes in the top left corner. Around it the network sees zeros."""
+    """The image goes in the top left corner.
 
-    def __init__(self, size: Any) -> None:
+    Around it the network sees zeros or, with `repeat_edges`, the image's last row and column.
+    """
+
+    def __init__(self, size: Any, *, repeat_edges: bool = False) -> None:
         try:
             sides = [operator.index(side) for side in np.broadcast_to(size, 2)]
         except (TypeError, ValueError):
@@ -43,6 +46,7 @@ class Frame:
                 f"from {MIN_SIDE} to {MAX_SIDE} pixels"
             )
         self.height, self.width = sides
+        self._repeat_edges = repeat_edges
         self._own: set[tuple[int, int]] = set()
 
     def apply(self, graph: Graph, name: str) -> Graph:
@@ -55,7 +59,7 @@ class Frame:
         )
 
     def filled(self, nodes: Nodes) -> Edge:
-        """The width and height that the image takes up."""
+        """The width and height that the image takes up, in a frame of zeros."""
         inside = [nodes._greater_scalar(variable(line), scalar=-2) for line in (_COLUMNS, _ROWS)]
         return nodes.join(0, *(nodes.sum(line, axis=(1, 2, 3)) for line in inside))
 
@@ -75,8 +79,8 @@ class Frame:
         if step > 1:
             pixels = np.asarray(pillow().fromarray(pixels).reduce(step))
         pixels = self._padded(pixels)
-        columns = _places(self.width, width, scale, step, pixels.shape[1])
-        rows = _places(self.height, height, scale, step, pixels.shape[0])
+        columns = _places(self.width, width, scale, step, pixels.shape[1], self._repeat_edges)
+        rows = _places(self.height, height, scale, step, pixels.shape[0], self._repeat_edges)
         return Placed(
             (pixels[None], columns.reshape(1, 1, 1, -1), rows.reshape(1, 1, -1, 1)), scale
         )
@@ -95,9 +99,12 @@ class Frame:
 
 
 @lru_cache(maxsize=64)
-def _places(count: int, side: int, scale: float, step: int, padded: int) -> np.ndarray:
+def _places(
+    count: int, side: int, scale: float, step: int, padded: int, repeat: bool
+) -> np.ndarray:
     """Where along one axis each pixel of the frame is read, as cv2.resize would read it."""
     centres = (np.arange(count) + 0.5) / (scale * step) - 0.5
     places = centres.clip(0, (side - 1) // step) * 2 / (padded - 1) - 1
-    places[max(round(side * scale), 1) :] = _OUTSIDE
+    if not repeat:
+        places[max(round(side * scale), 1) :] = _OUTSIDE
     return places.astype(np.float32)

@@ -64,7 +64,8 @@ class Detector(Pipeline):
         verify: bool = True,
     ) -> None:
         super().__init__(bgr)
-        self._frame = Frame(DEFAULT_SIZE if size is None else size)
+        # Against a plain fill, the corner of a small image would look like an object's.
+        self._frame = Frame(DEFAULT_SIZE if size is None else size, repeat_edges=True)
         source = read_source(model, params, aux_params)
         if not is_detector(source.graph):
             raise GraphError(
@@ -94,7 +95,7 @@ class Detector(Pipeline):
         height, width = pixels.shape[:2]
         ends = np.array([width, height, width, height], np.float32)
         boxes = np.minimum(np.maximum(boxes[0] / scale, 0), ends)
-        # A box that lies wholly in the frame's empty part has nothing left.
+        # A box that lies wholly in the frame's spare part has nothing left.
         kept = (scores[0, :, 0] >= threshold) & (boxes[:, 2:] > boxes[:, :2]).all(axis=1)
         return Detections(ids[0, kept, 0].astype(np.int64), scores[0, kept, 0], boxes[kept])
 
