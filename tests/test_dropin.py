@@ -8,6 +8,7 @@ import pytest
 import mxtrt
 from models.shapes import draw_scene, to_batch
 from mxtrt.errors import InputError
+from mxtrt.graph.execute import mxnet_version
 from tests.support.gluoncv import seeded_block
 from tests.support.paths import TINY_PARAMS, TINY_SYMBOL
 
@@ -16,9 +17,11 @@ SHAPE = (4, 3, 8, 8)
 
 @pytest.fixture
 def mx(monkeypatch):
+    mx = pytest.importorskip("mxnet")
     # With MKLDNN's fusion on, MXNet itself goes on using the old weights after copy_params_from.
-    monkeypatch.setenv("MXNET_SUBGRAPH_BACKEND", "NONE")
-    return pytest.importorskip("mxnet")
+    if mxnet_version() >= 10600:
+        monkeypatch.setenv("MXNET_SUBGRAPH_BACKEND", "NONE")
+    return mx
 
 
 def seeded(symbol, seed, **shapes):
