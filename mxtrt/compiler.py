@@ -6,10 +6,12 @@ from typing import Any
 
 from mxtrt.engine.build import build_plan
 from mxtrt.engine.cache import Cache
+from mxtrt.engine.library import is_rtx
 from mxtrt.errors import Blocker, MxtrtError
 from mxtrt.export import primitives, serialize
 from mxtrt.export.partition import Part, buffer_ranges, partition
 from mxtrt.export.precision import to_half
+from mxtrt.export.products import split_products
 from mxtrt.export.samples import BATCH, treats_samples_apart
 from mxtrt.export.values import HALF, Network
 from mxtrt.graph.core import Graph
@@ -39,10 +41,12 @@ class Converted:
         return replace(self, network=to_half(self.network, pinned)) if precision == "fp16" else self
 
 
-def convert(graph: Graph, ranges: Ranges, *, fallback: bool = False) -> Converted:
+def convert(
+    graph: Graph, ranges: Ranges, *, fallback: bool = False, loops: bool = True
+) -> Converted:
     """Needs neither TensorRT nor MXNet, unless `fallback` leaves nodes to MXNet."""
     graph, early = apply(GRAPH_PASSES, graph)
-    lowered = lower(graph, extents_of(ranges), fallback=fallback)
+    lowered = lower(graph, extents_of(ranges), fallback=fallback, loops=loops)
     network, late = apply(NETWORK_PASSES, lowered.network)
     ranges = {name: limits for name, limits in ranges.items() if name in network.inputs}
     network = replace(network, inputs={name: network.inputs[name] for name in ranges})
@@ -66,9 +70,15 @@ def plan_builder(
     """Builds with TensorRT. Standard TensorRT builds for the GPU whose context is current."""
 
     def build(network: Network, ranges: Ranges, label: str) -> bytes:
-        with serialize.as_source(network) as source:
+        split = not tf32 and is_rtx()
+        with serialize.as_source(split_products(network) if split else network) as source:
             return build_plan(
-                source, ranges, workspace=workspace, timing_cache=cache, tf32=tf32, label=label
+                source,
+                ranges,
+                workspace=workspace,
+                timing_cache=cache,
+                tf32=tf32 or split,
+                label=label,
             )
 
     return build

@@ -12,6 +12,7 @@ from mxtrt.dispatch.settle import made_up
 from mxtrt.dispatch.target import engine_kind
 from mxtrt.engine.archive import write_archive
 from mxtrt.engine.cache import open_cache
+from mxtrt.engine.library import is_rtx
 from mxtrt.errors import InputError
 from mxtrt.export import primitives, serialize
 from mxtrt.export.semantics import OPSET
@@ -89,7 +90,7 @@ def write_saved(prepared: Prepared, path: Path, precision: str) -> None:
 
     They are verified when the file is loaded.
     """
-    converted, findings = _converted(prepared, precision, fallback=True)
+    converted, findings = _converted(prepared, precision, to_run=True)
     program = assemble(converted, plan_builder(open_cache(True)))
     kind = engine_kind(next(iter(list_gpus()), None))
     write_archive(
@@ -98,7 +99,7 @@ def write_saved(prepared: Prepared, path: Path, precision: str) -> None:
 
 
 def _converted(
-    prepared: Prepared, precision: str, fallback: bool = False
+    prepared: Prepared, precision: str, to_run: bool = False
 ) -> tuple[Converted, Findings]:
     check_precision(precision)
     types = prepared.signature.input_types
@@ -107,7 +108,8 @@ def _converted(
             f"the shapes of {missing} are needed; pass shapes={{{missing[0]!r}: (1, 3, 224, 224)}}, "
             f"or on the command line --shape {missing[0]}=1x3x224x224, with your own sizes"
         )
-    converted, findings = convert(prepared.graph, prepared.limits, fallback=fallback), Findings()
+    options = {"fallback": True, "loops": not is_rtx()} if to_run else {}
+    converted, findings = convert(prepared.graph, prepared.limits, **options), Findings()
     if precision == "fp16":
         inputs = dict(zip(types, made_up(types, prepared.limits)))
         pinned, limits = overflows(converted.network, inputs)

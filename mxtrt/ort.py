@@ -13,6 +13,7 @@ def cpu_session(model: bytes | str, *, transient: bool = False) -> Any:
     options.log_severity_level = 4
     options.add_session_config_entry("session.force_spinning_stop", "1")
     if transient:
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         options.intra_op_num_threads = 0 if len(model) > _WORTH_THREADS else 1
         options.enable_cpu_mem_arena = False
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL

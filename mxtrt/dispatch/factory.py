@@ -48,7 +48,9 @@ class GraphFactory(Factory):
         started = time.perf_counter()
         gpu = self.target.gpu
         key = self._key(repr(ranges), precision, self.target.engine_kind, gpu.name if gpu else "")
-        programs = Programs(self.graph, ranges, precision, self.target, self.cache, key)
+        programs = Programs(
+            self.graph, ranges, precision, self.target, self.cache, key, self._key()
+        )
         findings = Findings()
         for earlier in (*self.stored, *([last] if last else [])):
             if earlier.program.ranges == ranges and earlier.precision == precision:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from mxtrt.dispatch.build import Build, Findings, start_runner
 from mxtrt.dispatch.target import Target
 from mxtrt.engine.cache import Cache, content_key
+from mxtrt.engine.library import is_rtx
 from mxtrt.graph.core import Graph
 from mxtrt.program import Program
 from mxtrt.shapes import Ranges
@@ -20,7 +21,10 @@ if TYPE_CHECKING:
 
 @dataclass
 class Programs:
-    """The programs for one set of ranges, which differ in the settings that verification tries."""
+    """The programs for one set of ranges, which differ in the settings that verification tries.
+
+    `key` names them in the cache, and `model_key` what they share with the model's other builds.
+    """
 
     graph: Graph
     ranges: Ranges
@@ -28,6 +32,7 @@ class Programs:
     target: Target
     cache: Cache
     key: str
+    model_key: str
     compiled: bool = False
     _known: dict[str, Program] = field(default_factory=dict)
 
@@ -35,7 +40,8 @@ class Programs:
     def converted(self) -> "Converted":
         from mxtrt.compiler import convert
 
-        return convert(self.graph, self.ranges, fallback=True)
+        loops = self.target.gpu is None or not is_rtx()
+        return convert(self.graph, self.ranges, fallback=True, loops=loops)
 
     def remember(self, findings: Findings, program: Program) -> None:
         self._known[self._key(findings)] = program
@@ -43,7 +49,7 @@ class Programs:
     def start(self, findings: Findings) -> Build:
         key = self._key(findings)
         program = self._known.get(key) or self._cached(key) or self._compile(findings, key)
-        runner = start_runner(program, self.target, self.cache, key, findings.limits)
+        runner = start_runner(program, self.target, self.cache, self.model_key, findings.limits)
         return Build(program, runner, self.precision, findings)
 
     def _key(self, findings: Findings) -> str:

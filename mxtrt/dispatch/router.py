@@ -13,9 +13,9 @@ from mxtrt.runtime.arrays import NUMPY, Kind, kind_of, on_host
 from mxtrt.runtime.runner import Overflow
 from mxtrt.shapes import Ranges
 
-# A batch from host memory runs in chunks of about this many bytes of input, so that copying and
-# computing overlap.
-CHUNK_BYTES = 4 << 20
+# A batch from host memory runs in about four chunks, so that copying and computing overlap. Smaller
+# chunks than this many bytes of input would leave the GPU idle, and larger ones overlap too little.
+CHUNKS, CHUNK_BYTES = 4, (2 << 20, 64 << 20)
 _MAX_REMEMBERED = 1024
 
 
@@ -119,7 +119,8 @@ class Router:
             return 0
         batch, types = shapes[0][0], self.factory.input_types.values()
         sample = sum(math.prod(s[1:]) * np.dtype(t).itemsize for s, t in zip(shapes, types))
-        chunk = 1 << max(round(math.log2(CHUNK_BYTES / sample)), 0)
+        least, most = (size / sample for size in CHUNK_BYTES)
+        chunk = 1 << max(round(math.log2(min(max(batch / CHUNKS, least), most))), 0)
         return chunk if batch >= 2 * chunk and self.factory.treats_samples_apart(shapes) else 0
 
     def _in_fp32(self, kind: Kind, inputs: Sequence[np.ndarray]) -> list[Any]:

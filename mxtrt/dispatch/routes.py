@@ -127,8 +127,10 @@ def announce(target: Target, why: str, unexpected: bool = False) -> tuple[str, s
     if target.unwanted:
         reason += f"; running on the CPU because {target.unwanted}"
     if unexpected or target.unwanted:
-        message = reason if target.unwanted else f"{reason}; going through ONNX instead"
-        warn(f"{message}. `mxtrt doctor` can help")
+        instead = f"running on the CPU because {target.unwanted}"
+        if unexpected:
+            instead = reason if target.unwanted else f"{reason}; going through ONNX instead"
+        warn(f"{instead}. `mxtrt doctor` can help")
     return backend, reason
 
 

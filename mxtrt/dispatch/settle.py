@@ -18,7 +18,7 @@ from mxtrt.verify.mxnet import against_mxnet
 from mxtrt.verify.plain import against_plain
 
 PLAIN, MXNET = "the plain fp32 graph", "MXNet"
-_DRIFT_ROUNDS = (2, 8, 32)  # how many places each round of repair moves to fp32
+_DRIFT_ROUNDS = (4, 32)  # how many places each round of repair moves to fp32
 
 _log = logging.getLogger(__name__)
 
@@ -39,10 +39,11 @@ def settle(factory: Factory, programs: Programs, sample: Sample, with_mxnet: boo
         traced = build.runner.trace(arrays)
         traced = {name: traced[name][rows] for name in _compared(build)}
         found = against_plain(programs.graph, build.program, traced)
-        if found.error <= TOLERANCES[programs.precision]:
+        # Other inputs will stray further, so TF32 is kept only where it leaves a margin.
+        margin = 2 if programs.precision == "fp32" and programs.target.gpu and trial.tf32 else 1
+        if found.error * margin <= TOLERANCES[programs.precision]:
             break
         _log.info("%s is off by %.1e; trying more precision", found.where, found.error)
-        del build
     else:
         raise _disagreement(found, PLAIN)
     findings = replace(trial, error=found.error)
@@ -76,12 +77,14 @@ def _trials(
         ).network
         pinned, limits = overflows(network, inputs)
         yield replace(findings, fp32_nodes=sorted(pinned), limits=limits)
+        findings = replace(findings, tf32=False)  # TF32 is no finer than fp16
         for count in _DRIFT_ROUNDS:
             if more := drifting(network, inputs, pinned, count):
                 pinned |= more
                 yield replace(findings, fp32_nodes=sorted(pinned), limits=limits)
         everything = pinned | {op.origin for op in half_ops(programs.converted.network)}
-        findings = replace(findings, fp32_nodes=sorted(everything))
+        yield replace(findings, fp32_nodes=sorted(everything))
+        return
     yield findings
     if programs.target.gpu:
         yield replace(findings, tf32=False)

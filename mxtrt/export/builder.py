@@ -26,10 +26,24 @@ class Builder(Emitter):
     MXNet could run it.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, loops: bool = True) -> None:
         super().__init__()
+        self.loops = loops  # whether a lowering may use an operator that TensorRT runs as a loop
         self.primitives = itertools.count()  # lets two lowerings of a graph be matched up
         self.misfits: list[tuple[Value, tuple[int, ...]]] = []
+
+    def op(self, kind: str, *operands: Any, **attrs: Any) -> Any:
+        if kind in (
+            "And",
+            "Or",
+            "Xor",
+        ):  # TensorRT-RTX 1.4 cannot build these with a scalar constant
+            x, other = sorted(map(self.tensor, operands), key=lambda v: v.const is not None)
+            if x.const is None and other.const is not None and not other.rank:
+                if bool(other.const) == (kind == "And"):
+                    return x
+                return ~x if kind == "Xor" else super().op(kind, x, ~x)
+        return super().op(kind, *operands, **attrs)
 
     def weight(self, value: Value, shape: Sequence[Dim]) -> Value:
         """`value`, which must have `shape`. A misfit is noted, so that one error lists them all."""

@@ -12,7 +12,7 @@ from mxtrt.export.values import FLOAT, HALF, Network, Op, Value
 HALF_MAX = float(np.finfo(HALF).max)
 
 # These run on tensor cores, and are the reason for fp16.
-_HEAVY = {"Conv", "ConvTranspose", "Gemm", "MatMul"}
+HEAVY = {"Conv", "ConvTranspose", "Gemm", "MatMul"}
 # These only move or choose values, so they lose nothing once their inputs are fp16.
 _EXACT = {
     *("Concat", "DepthToSpace", "Expand", "Flatten", "Gather", "GatherElements", "GatherND"),
@@ -35,7 +35,7 @@ def half_ops(network: Network, pinned: Collection[str] = ()) -> set[Op]:
     features: set[Value] = set()  # these reach a heavy op
     positions: set[Value] = set()  # these reach a coordinate or an index before any heavy op
     for op in reversed(network.ops):
-        if op.kind in _HEAVY or (op.kind in _EXACT | _ROUNDING and features & set(op.outputs)):
+        if op.kind in HEAVY or (op.kind in _EXACT | _ROUNDING and features & set(op.outputs)):
             features.update(_data(op))
         if op.kind == "GridSample":
             positions.add(op.operands[1])
@@ -50,7 +50,7 @@ def half_ops(network: Network, pinned: Collection[str] = ()) -> set[Op]:
         follows = [value.op in half for value in data]
         between = features & set(op.outputs) and not positions & set(op.outputs)
         wanted = (
-            op.kind in _HEAVY
+            op.kind in HEAVY
             or (op.kind in _EXACT and all(follows))
             or (op.kind in _EXACT | _ROUNDING and any(follows) and between)
         )
@@ -86,7 +86,7 @@ def to_half(network: Network, pinned: Collection[str] = ()) -> Network:
 
 def _data(op: Op) -> list[Value]:
     """The float operands whose type the op's own follows: not a Resize's scales, for one."""
-    if op.kind not in _HEAVY | _EXACT | _ROUNDING:
+    if op.kind not in HEAVY | _EXACT | _ROUNDING:
         return []
     own = semantics.type_variable(op.kind, op.kind == "Where")
     return [

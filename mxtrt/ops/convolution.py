@@ -88,6 +88,8 @@ def deconvolution(
         filters, dilate = _dilated(g, filters, dilate), (1,) * len(kernel)
     axes = zip(x.shape[2:], spans, stride, pad, adj)
     sizes = [n * s + (k - s - 2 * p + a) for n, k, s, p, a in axes]
+    if len(kernel) == 3:  # with a stride in 3-D, TensorRT-RTX 1.4 leaves part of the result zero
+        x, stride, adj = _dilated(g, x, stride, adj), (1, 1, 1), (0, 0, 0)
     result = g.ConvTranspose(
         x,
         filters,
@@ -167,12 +169,13 @@ def _bias(g: Builder, bias: Value | None, count: int, no_bias: bool) -> Value | 
     return g.weight(bias, [count])
 
 
-def _dilated(g: Builder, filters: Value, dilate: Ints) -> Value:
-    """`filters` with zeros between their taps."""
-    for axis, step in enumerate(dilate, start=2):
-        before, (taps, *after) = filters.shape[:axis], filters.shape[axis:]
+def _dilated(g: Builder, x: Value, dilate: Ints, trailing: Ints = (0, 0, 0)) -> Value:
+    """`x` with zeros between its taps, and `trailing` zeros after the last."""
+    for axis, (step, extra) in enumerate(zip(dilate, trailing), start=2):
+        before, (taps, *after) = x.shape[:axis], x.shape[axis:]
         if step > 1:
             zeros = g.full([*before, taps, step - 1, *after], 0)
-            spread = g.concat([g.unsqueeze(filters, axis + 1), zeros], axis + 1)
-            filters = g.slice(g.reshape(spread, [*before, taps * step, *after]), axis, 0, 1 - step)
-    return filters
+            spread = g.concat([g.unsqueeze(x, axis + 1), zeros], axis + 1)
+            x = g.reshape(spread, [*before, taps * step, *after])
+            x = g.slice(x, axis, 0, extra + 1 - step or None)
+    return x

@@ -52,10 +52,13 @@ def input_type(variable: Node) -> np.dtype:
     return dtype if dtype == UINT8 else compute_type(dtype)
 
 
-def lower(graph: Graph, shapes: Extents, *, fallback: bool = False) -> Lowered:
-    """The plain fp32 network. With `fallback`, a node that has no lowering is left to MXNet."""
+def lower(graph: Graph, shapes: Extents, *, fallback: bool = False, loops: bool = True) -> Lowered:
+    """The plain fp32 network. With `fallback`, a node that has no lowering is left to MXNet.
+
+    Without `loops`, recurrent layers are unrolled, so that a CUDA graph can hold them.
+    """
     try:
-        return _Lowerer(graph, shapes, fallback).run()
+        return _Lowerer(graph, shapes, fallback, loops).run()
     except UnsupportedGraphError:
         raise
     except GraphError:
@@ -86,9 +89,9 @@ def _explain_layout(graph: Graph, shapes: Extents, fallback: bool) -> None:
 
 
 class _Lowerer:
-    def __init__(self, graph: Graph, shapes: Extents, fallback: bool) -> None:
+    def __init__(self, graph: Graph, shapes: Extents, fallback: bool, loops: bool = True) -> None:
         self.graph, self.shapes, self.fallback = graph, shapes, fallback
-        self.g = Builder()
+        self.g = Builder(loops)
         self.nodes = live_nodes(graph)
         self.values: dict[Edge, Value] = {}
         self.inputs: dict[str, Value] = {}

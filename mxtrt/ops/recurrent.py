@@ -65,7 +65,7 @@ def rnn(
 
     inputs = [int(features)] * directions + [width * directions] * (count - directions)
     cells = _unpack(g, parameters, mode, inputs, state_size, projection_size)
-    unroll = projection_size or (isinstance(steps, int) and steps <= _MAX_UNROLLED)
+    unroll = projection_size or not g.loops or (isinstance(steps, int) and steps <= _MAX_UNROLLED)
     run = _unrolled if unroll else _looped
     x, finals = data, []
     for first in range(0, count, directions):

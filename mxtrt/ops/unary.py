@@ -151,7 +151,9 @@ _register()
 @lowering("clip", "_npi_clip")
 def clip(g: Builder, data: Value, *, a_min: float, a_max: float) -> Value:
     if data.dtype == FLOAT:
-        return g.Clip(data, a_min, a_max)
+        if np.isfinite([a_min, a_max]).all():
+            return g.Clip(data, a_min, a_max)
+        return g.Min(g.Max(data, a_min), a_max)  # TensorRT's Clip wants finite bounds
     limits = np.iinfo(data.dtype)  # TensorRT clips floats only
     low, high = (int(min(max(bound, limits.min), limits.max)) for bound in (a_min, a_max))
     return g.Min(g.Max(data, low), high)

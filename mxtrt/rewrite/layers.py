@@ -27,3 +27,8 @@ def with_weights(op: Op, data: Value, weight: np.ndarray, bias: np.ndarray) -> V
 
 def is_read_once(network: Network, value: Value) -> bool:
     return sum(op is None or op.kind != "Shape" for op in network.readers[value]) == 1
+
+
+def dense_convolution(op: Op) -> tuple[np.ndarray, np.ndarray] | None:
+    """As constant_weights, for a convolution with no groups."""
+    return constant_weights(op) if op.kind == "Conv" and op.attrs.get("group", 1) == 1 else None

@@ -44,11 +44,7 @@ def _make_edges_plain(graph: Any) -> None:
     if not count:
         return
     sources, targets, data, _ = check(edges(graph, count))
-    # Copied out first: the bindings' edge data points into memory that their next call reuses.
-    found = [(s, t, d.type, d.from_port, d.to_port) for s, t, d in zip(sources, targets, data)]
-    for source, target, kind, from_port, to_port in found:
-        if kind or from_port:
-            edge = driver.CUgraphEdgeData()
-            edge.type, edge.from_port, edge.to_port = kind, from_port, to_port
+    for source, target, edge in zip(sources, targets, data):
+        if edge.type or edge.from_port:
             check(remove(graph, [source], [target], [edge], 1))
             check(add(graph, [source], [target], [driver.CUgraphEdgeData()], 1))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from mxtrt.engine.cache import Cache, content_key
-from mxtrt.engine.library import collected_errors, explain, tensorrt
+from mxtrt.engine.library import collected_errors, describe, explain, tensorrt
 from mxtrt.engine.plans import load_plan
 from mxtrt.errors import DeviceError, InputError
 from mxtrt.program import Blob
@@ -27,7 +27,7 @@ class Engine:
         self.inputs = [n for n in names if engine.get_tensor_mode(n) == trt.TensorIOMode.INPUT]
         self.outputs = [name for name in names if name not in self.inputs]
         self.dtypes = {name: self._dtype(name) for name in names}
-        self._cache, self._key = cache, content_key("runtime cache", key)
+        self._cache, self._key = cache, content_key("runtime cache", describe(), key)
         self._stored_bytes, self._compiled = 0, None
 
         # Where there is a runtime configuration, a lane's engines can share their scratch memory.
@@ -54,7 +54,7 @@ class Engine:
         """Keep what TensorRT-RTX has compiled so far for the next process."""
         if self._compiled and self._cache.folder:
             blob = memoryview(self._compiled.serialize())
-            if blob.nbytes > self._stored_bytes:
+            if blob.nbytes != self._stored_bytes:
                 self._cache.put(self._key, {}, {"kernels": blob})
                 self._stored_bytes = blob.nbytes
 
@@ -78,6 +78,7 @@ class Execution:
 
     def __init__(self, engine: Engine, tensors: Mapping[str, Buffer]) -> None:
         self._engine = engine
+        self._context: Any
         with collected_errors() as errors:
             options = [engine.config] if engine.config else []
             self._context = context = engine.handle.create_execution_context(*options)
@@ -101,6 +102,9 @@ class Execution:
                     "cannot run; pad it to a fixed size in the ONNX graph"
                 )
         self.scratch_bytes = context.update_device_memory_size_for_shapes() if options else 0
+
+    def __del__(self) -> None:
+        self._context = None  # before the engine, whose runtime cache it uses
 
     def bind(self, tensors: Mapping[str, Buffer], scratch: int) -> None:
         for name in self._engine.dtypes:

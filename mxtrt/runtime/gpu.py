@@ -34,7 +34,9 @@ Shapes = tuple[Shape, ...]
 
 
 class GpuRunner(Runner):
-    """`key` names the program in the cache. `limits` is as for CpuRunner."""
+    """`key` names the model in the cache, where its builds share compiled kernels.
+
+    `limits` is as for CpuRunner."""
 
     def __init__(
         self,

@@ -17,7 +17,13 @@ Step = Callable[[Any], None]  # enqueues work on a stream
 _THREADS, _TILE, _KEY_BYTES = 1024, 8192, 8  # as in select.cu
 _MIN_ROOM = 256
 _WATCH_THREADS, _WATCH_BLOCKS = 256, 1024
-_pointer = ctypes.c_void_p
+
+
+class _Pointer(int):
+    pass
+
+
+_C_TYPES = {_Pointer: ctypes.c_ulonglong, int: ctypes.c_int, float: ctypes.c_float}
 
 
 class Kernels:
@@ -42,27 +48,27 @@ class Kernels:
         tiles = [-(-size // _TILE) for size in sizes]
         capacity = min(sum(tiles) * room, sum(sizes))
         candidates, spill, totals = (
-            _pointer(self._context.allocate(owner, rows * size))
+            _Pointer(self._context.allocate(owner, rows * size))
             for size in (capacity * _KEY_BYTES, room * _KEY_BYTES, 4)
         )
         steps = []
         for i, block in enumerate(blocks):
             length = block.shape[1]
-            source = _pointer(block.address), length, sizes[i] // length, sum(sizes[:i]), tiles[i]
-            choice = float(floor or 0), floor is not None, count, room
-            target = candidates, capacity, totals, _pointer(alarm)
+            source = _Pointer(block.address), length, sizes[i] // length, sum(sizes[:i]), tiles[i]
+            choice = float(floor or 0), int(floor is not None), count, room
+            target = candidates, capacity, totals, _Pointer(alarm)
             grid = rows * tiles[i], 1
             steps.append(
                 self._step("select", "shortlist", grid, _THREADS, *source, *choice, *target)
             )
-        results = _pointer(values.address), _pointer(indices.address)
+        results = _Pointer(values.address), _Pointer(indices.address)
         arguments = candidates, capacity, totals, count, room, spill, *results
         return [*steps, self._step("select", "rank", (rows, 1), _THREADS, *arguments)]
 
     def suppress(self, boxes: Buffer, groups: Buffer, order: Buffer, threshold: float) -> Step:
         rows, length = groups.shape
-        source = _pointer(boxes.address), _pointer(groups.address), length, float(threshold)
-        target = order.shape[1], _pointer(order.address)
+        source = _Pointer(boxes.address), _Pointer(groups.address), length, float(threshold)
+        target = order.shape[1], _Pointer(order.address)
         return self._step("suppress", "suppress", (rows, 1), _THREADS, *source, *target)
 
     def watch(self, owner: object, limits: Sequence[tuple[Buffer, float]], alarm: int) -> Step:
@@ -71,7 +77,7 @@ class Kernels:
         address = self._context.allocate(owner, table.nbytes)
         self._context.write(address, table)
         blocks = min(max(size for _, size, _ in rows) // (16 * _WATCH_THREADS) + 1, _WATCH_BLOCKS)
-        arguments = _pointer(address), _pointer(alarm)
+        arguments = _Pointer(address), _Pointer(alarm)
         return self._step("watch", "watch", (blocks, len(rows)), _WATCH_THREADS, *arguments)
 
     def _step(
@@ -82,8 +88,7 @@ class Kernels:
             handle = check(driver.cuModuleLoadData(code))
             self._modules[module] = self._context.own(self, driver.cuModuleUnload, handle)
         function = check(driver.cuModuleGetFunction(self._modules[module], name.encode()))
-        kinds = {int: ctypes.c_int, bool: ctypes.c_int, float: ctypes.c_float}
-        packed = arguments, tuple(kinds.get(type(argument)) for argument in arguments)
+        packed = arguments, tuple(_C_TYPES[type(argument)] for argument in arguments)
         return lambda stream: check(
             driver.cuLaunchKernel(function, *grid, 1, threads, 1, 1, 0, stream, packed, 0)
         )

@@ -18,7 +18,7 @@ from mxtrt.runtime.cuda import Context, check, driver
 from mxtrt.runtime.engines import Engine, Execution
 from mxtrt.runtime.host import HostFunction
 from mxtrt.runtime.kernels import Kernels, Step
-from mxtrt.runtime.staging import upload
+from mxtrt.runtime.staging import stage
 from mxtrt.shapes import Shape
 
 _FLOAT, _INT = np.dtype("float32"), np.dtype("int32")
@@ -84,7 +84,9 @@ class Lane:
         """An array may have fewer samples than the lane, and then fills its first places."""
         for array, staged, buffer in zip(arrays, self.staged, self.inputs):
             part = staged if array.shape == staged.shape else staged[: len(array)]
-            upload(self._context, array, part, buffer.address, self.stream)
+            stage(array, part)
+            address = part.ctypes.data
+            check(driver.cuMemcpyHtoDAsync(buffer.address, address, part.nbytes, self.stream))
 
     def launch(self, stream: Any) -> None:
         for step in self._steps:

@@ -17,7 +17,13 @@ def cubin(name: str, capability: tuple[int, int], cache: Cache) -> bytes:
         from cuda.core import Program, ProgramOptions
 
         # Without fused multiply-add, overlaps round exactly as they do in MXNet on the CPU.
-        options = ProgramOptions(arch=arch, std="c++17", fma=False, name=f"{name}.cu")
+        options = ProgramOptions(
+            arch=arch,
+            std="c++17",
+            fma=False,
+            name=f"{name}.cu",
+            device_as_default_execution_space=True,
+        )
         code = bytes(Program(source, "c++", options).compile("cubin").code)
     except Exception as error:  # a missing package, a missing library, or NVRTC's refusal
         raise BuildError(

@@ -147,6 +147,6 @@ extern "C" __global__ void __launch_bounds__(THREADS) rank(
     }
     for (int i = threadIdx.x; i < count; i += THREADS) {
         values[row * count + i] = i < taken ? score_of(keys[i]) : 0.0f;
-        indices[row * count + i] = i < taken ? ~unsigned(keys[i]) : -1;
+        indices[row * count + i] = i < taken ? ~int(keys[i]) : -1;
     }
 }

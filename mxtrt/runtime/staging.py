@@ -1,51 +1,47 @@
-"""Gets arrays from ordinary memory to the GPU, where one core's copy would be the bottleneck."""
+"""Copies an array to page-locked memory on several cores: one moves less than the GPU can take.
 
+Python's threads need 0.1 ms each to wake and to pass the GIL, which is as long as the copy. So the
+copy is a one-node model, run by ONNX Runtime's thread pool.
+"""
+
+import itertools
 import os
-from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
 from typing import Any
 
 import numpy as np
 
-from mxtrt.runtime.cuda import Context, check, driver
+_PARALLEL_BYTES = 1 << 19
+_MAX_THREADS = 8
+_SPIN_MICROSECONDS = 2000  # how long the threads stay awake for the next call
+_copies = itertools.count()
 
-PIECE_BYTES = 1 << 20  # less than this is copied sooner than a thread wakes
-THREADS = min(os.cpu_count() or 1, 8)
 
-
-def upload(
-    context: Context, source: np.ndarray, pinned: np.ndarray, address: int, stream: Any
-) -> None:
-    """Copy `source` through `pinned` to `address`. It has been read in full on return."""
-    pieces = min(pinned.nbytes // PIECE_BYTES, THREADS)
-    if pieces < 2:
-        _send(source, pinned, address, stream)
+def stage(source: np.ndarray, pinned: np.ndarray) -> None:
+    """`pinned[...] = source`."""
+    is_plain = source.dtype == pinned.dtype and source.flags.c_contiguous
+    # A process that makes one call should not wait for ONNX Runtime to import.
+    if pinned.nbytes < _PARALLEL_BYTES or not is_plain or not next(_copies):
+        np.copyto(pinned, source, casting="unsafe")
         return
-    if source.flags.c_contiguous:
-        source, pinned = source.reshape(-1), pinned.reshape(-1)
-    while len(pinned) == 1:
-        source, pinned = source[0], pinned[0]
-    step = -(-len(pinned) // pieces)
-
-    def send(start: int) -> None:
-        part = slice(start, start + step)
-        with context:
-            _send(source[part], pinned[part], address + start * pinned.strides[0], stream)
-
-    others = [_workers().submit(send, start) for start in range(step, len(pinned), step)]
-    try:
-        send(0)
-    finally:
-        wait(others)
-    for other in others:
-        other.result()
-
-
-def _send(source: np.ndarray, pinned: np.ndarray, address: int, stream: Any) -> None:
-    np.copyto(pinned, source, casting="unsafe")
-    check(driver.cuMemcpyHtoDAsync(address, pinned.ctypes.data, pinned.nbytes, stream))
+    session, size = _copier(), [pinned.nbytes]
+    binding = session.io_binding()
+    binding.bind_input("source", "cpu", 0, np.uint8, size, source.ctypes.data)
+    binding.bind_output("copy", "cpu", 0, np.uint8, size, pinned.ctypes.data)
+    session.run_with_iobinding(binding)
 
 
 @cache
-def _workers() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(THREADS, "mxtrt-upload")
+def _copier() -> Any:
+    import onnx.parser
+    import onnxruntime as ort
+
+    model = onnx.parser.parse_model(
+        '<ir_version: 8, opset_import: ["": 17]>'
+        "copier (uint8[N] source) => (uint8[N] copy) { copy = Concat<axis = 0>(source) }"
+    )
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = min(max((cores or 1) // 2, 1), _MAX_THREADS)
+    options.add_session_config_entry("session.intra_op.spin_duration_us", str(_SPIN_MICROSECONDS))
+    return ort.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])

@@ -1,0 +1,103 @@
+"""GPU arrays in and out."""
+
+import gc
+
+import numpy as np
+import pytest
+
+import mxtrt
+from tests.support import nets
+
+pytestmark = pytest.mark.gpu
+SHAPE = (2, 3, 32, 32)
+
+
+@pytest.fixture(scope="module")
+def model():
+    return mxtrt.accelerate(nets.small_cnn(), precision="fp16", shapes={"data": SHAPE})
+
+
+@pytest.fixture
+def torch():
+    return pytest.importorskip("torch")
+
+
+class Foreign:
+    """An array of a library that mxtrt knows nothing of, but for DLPack."""
+
+    def __init__(self, tensor):
+        self.shape, self.dtype = tuple(tensor.shape), tensor.dtype
+        self.__dlpack__, self.__dlpack_device__ = tensor.__dlpack__, tensor.__dlpack_device__
+
+
+def assert_equal(actual, wanted):
+    assert len(actual) == len(wanted)
+    for got, want in zip(actual, wanted):
+        np.testing.assert_array_equal(got, want)
+
+
+def test_torch_tensors_stay_on_the_gpu_and_belong_to_the_caller(model, torch):
+    x = nets.noise(*SHAPE)
+    wanted, outputs = model(x), model(torch.from_numpy(x).cuda())
+    model(torch.randn(SHAPE, device="cuda"))
+    assert all(output.is_cuda for output in outputs)
+    assert_equal([output.cpu() for output in outputs], wanted)
+
+
+def test_any_layout_and_type_will_do(model, torch):
+    x = nets.noise(*SHAPE)
+    odd = torch.from_numpy(x).cuda().double().to(memory_format=torch.channels_last)
+    assert_equal([output.cpu() for output in model(odd)], model(x))
+    assert_equal(model(torch.from_numpy(x)), model(x))
+
+
+def test_cupy(model):
+    cupy, x = pytest.importorskip("cupy"), nets.noise(*SHAPE)
+    with cupy.cuda.Stream(non_blocking=True):
+        assert_equal(
+            [output.get() for output in model(cupy.asfortranarray(cupy.array(x)))], model(x)
+        )
+
+
+def test_jax(model, monkeypatch):
+    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    jax, x = pytest.importorskip("jax"), nets.noise(*SHAPE)
+    outputs = model(jax.numpy.array(x))
+    assert all(isinstance(output, jax.Array) for output in outputs)
+    assert_equal(outputs, model(x))
+
+
+@pytest.mark.parametrize("wrap", [lambda tensor: tensor, Foreign], ids=["torch", "dlpack"])
+def test_waits_for_the_stream_that_fills_the_input(model, torch, wrap):
+    x = nets.noise(*SHAPE, seed=5)
+    wanted, values = model(x), torch.from_numpy(x).cuda()
+    model(wrap(values))
+    late = torch.zeros_like(values)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(200_000_000)
+        outputs = [torch.from_dlpack(output) for output in model(wrap(late.copy_(values)))]
+    gc.collect()
+    model(wrap(torch.randn(SHAPE, device="cuda")))
+    assert_equal([output.cpu() for output in outputs], wanted)
+
+
+def test_a_first_call_with_a_gpu_array_is_verified_on_it(torch):
+    model = mxtrt.accelerate(nets.small_cnn(1), cache=False)
+    model(Foreign(torch.randn(SHAPE, device="cuda")))
+    assert model.report.verified_on == "real input"
+
+
+def test_a_strided_foreign_array_is_refused(model, torch):
+    model(nets.noise(*SHAPE))
+    with pytest.raises(mxtrt.MxtrtError, match="contiguous"):
+        model(Foreign(torch.randn(SHAPE, device="cuda").transpose(2, 3)))
+
+
+def test_an_overflow_on_the_gpu_runs_again_in_fp32(model, torch):
+    x = nets.noise(*SHAPE)
+    model(x)
+    with pytest.warns(mxtrt.MxtrtWarning, match="fp32"):
+        outputs = model(torch.from_numpy(x * 1e6).cuda())
+    wanted = nets.expected(nets.small_cnn(), data=x * 1e6)
+    nets.assert_close([output.cpu().numpy() for output in outputs], wanted, 2e-3)

@@ -1,0 +1,171 @@
+"""Threads, memory, chunks, plans and processes on a real GPU."""
+
+import multiprocessing
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import mxtrt
+from mxtrt.dispatch import router
+from mxtrt.engine.library import is_rtx
+from mxtrt.errors import DeviceError
+from mxtrt.exporting import write_plan, write_saved
+from mxtrt.graph.core import variable
+from mxtrt.graph.sources import read_source
+from mxtrt.prepared import prepare
+from tests.support import nets
+
+pytestmark = pytest.mark.gpu
+
+
+def as_bytes(outputs):
+    return b"".join(output.tobytes() for output in outputs)
+
+
+def memory():
+    """This process's MiB of host memory and of GPU memory."""
+    psutil = pytest.importorskip("psutil")
+    from mxtrt.runtime.cuda import check, context, driver
+
+    with context(0):
+        free, total = check(driver.cuMemGetInfo())
+    return np.array([psutil.Process().memory_info().rss, total - free]) / 2**20
+
+
+alone = pytest.mark.skipif("PYTEST_XDIST_WORKER" in os.environ, reason="needs the GPU to itself")
+
+
+def test_eight_threads_match_the_serial_results():
+    model = mxtrt.accelerate(nets.tiny_detector(), precision="fp16")
+    inputs = list(nets.scenes(16, 128, 128)[:, None])
+    serial = [as_bytes(model(x)) for x in inputs]
+    assert len(set(serial)) == 16
+
+    def work(thread):
+        turns = ((turn + 2 * thread) % 16 for turn in range(1000))
+        return all(as_bytes(model(inputs[i])) == serial[i] for i in turns)
+
+    with ThreadPoolExecutor(8) as pool:
+        assert all(pool.map(work, range(8)))
+
+
+@alone
+def test_100_000_calls_leave_memory_flat():
+    model, x = mxtrt.accelerate(nets.small_cnn(), precision="fp16"), nets.noise(1, 3, 16, 16)
+    for _ in range(1000):
+        model(x)
+    before = memory()
+    for _ in range(100_000):
+        model(x)
+    assert (memory() - before < 4).all()
+
+
+@alone
+def test_50_builds_and_closes_leave_memory_flat():
+    x, kept, used = nets.noise(2, 3, 256, 256), [], []
+    for turn in range(55):
+        with mxtrt.accelerate(nets.small_cnn(turn), verify=False, cache=False) as model:
+            model(x)
+        kept.append(model)
+        used.append(memory())
+    print(np.array(used)[[4, 30, -1]])
+    assert (used[-1] - used[4] < [32, 4]).all()
+
+
+@alone
+def test_running_out_of_memory_is_an_error_and_the_process_goes_on():
+    net = nets.Net()
+    model = mxtrt.accelerate(net.graph(net.conv(variable("data"), 1, 512, 1)), verify=False)
+    from mxtrt.runtime.cuda import check, context, driver
+
+    hog = nets.Net()
+    with context(0):
+        hog.address = check(driver.cuMemAlloc(check(driver.cuMemGetInfo())[0] - (1 << 30)))
+    try:
+        with pytest.raises(DeviceError, match="out of memory"):
+            model(nets.noise(1, 1, 1024, 1024))
+    finally:
+        with context(0):
+            driver.cuMemFree(hog.address)
+    assert model(nets.noise(1, 1, 8, 8)).shape == (1, 512, 8, 8)
+
+
+def test_kept_results_outlive_the_pool_and_the_model():
+    graph, inputs = nets.small_cnn(), nets.noise(80, 1, 3, 16, 16)
+    with mxtrt.accelerate(graph) as model:
+        copies = [as_bytes(model(x)) for x in inputs]
+        kept = [model(x) for x in inputs]
+    assert list(map(as_bytes, kept)) == copies
+
+
+@pytest.mark.parametrize("batch", [4, 11, 21])
+def test_a_batch_in_chunks_gives_what_it_gives_whole(batch, monkeypatch):
+    monkeypatch.setattr(router, "CHUNK_BYTES", [2 * 3 * 128 * 128 * 4] * 2)
+    graph, x = nets.tiny_detector(), nets.scenes(batch, 128, 128)
+    model = mxtrt.accelerate(graph)
+    nets.assert_same_detections(model(x), nets.expected(graph, data=x), 2e-3)
+    assert model.report.shapes == {"data": "2x3x128x128"}
+
+
+def test_a_graph_that_mixes_samples_is_never_split(monkeypatch):
+    monkeypatch.setattr(router, "CHUNK_BYTES", (64, 64))
+    net, x = nets.Net(), nets.noise(16, 8)
+    graph = net.graph(net("softmax", variable("data"), axis=0))
+    nets.assert_close(mxtrt.accelerate(graph).forward(data=x), nets.expected(graph, data=x), 1e-5)
+
+
+def test_a_large_input_of_any_layout_arrives_whole():
+    net, x = nets.Net(), nets.noise(1, 3, 701, 999)
+    model = mxtrt.accelerate(net.graph(net("_mul_scalar", variable("data"), scalar=2)))
+    for given in x, x.astype("float64"), np.asfortranarray(x), x[..., ::-1]:
+        np.testing.assert_array_equal(model(given), given * 2)
+
+
+@pytest.mark.parametrize("write", [write_plan, write_saved])
+def test_a_file_that_was_built_ahead_runs(write, tmp_path):
+    graph, x = nets.small_cnn(), nets.noise(3, 3, 20, 24)
+    write(prepare(read_source(graph), {"data": ((1, 4), 3, 20, 24)}), tmp_path / "model", "fp16")
+    model = mxtrt.load(tmp_path / "model", cache=False)
+    nets.assert_close(model(x), nets.expected(graph, data=x), 2e-2)
+    assert model.report.from_cache
+
+
+def test_a_plan_with_a_loop_is_right_or_refused(tmp_path):
+    graph, x = nets.tiny_detector(), nets.scenes(1, 128, 128)
+    write_plan(prepare(read_source(graph), {"data": x.shape}), tmp_path / "model.engine", "fp32")
+    try:
+        outputs = mxtrt.load(tmp_path / "model.engine")(x)
+    except DeviceError as error:
+        assert is_rtx()
+        assert "Install standard TensorRT" in str(error)
+        print("refused")
+    else:
+        nets.assert_same_detections(outputs, nets.expected(graph, data=x), 2e-3)
+
+
+def test_use_after_a_fork_is_explained():
+    model, x = mxtrt.accelerate(nets.small_cnn()), nets.noise(1, 3, 16, 16)
+    before = model(x)
+    fork = multiprocessing.get_context("fork")
+    queue = fork.SimpleQueue()
+
+    def child():
+        try:
+            model(x)
+        except DeviceError as error:
+            queue.put((str(error), as_bytes(before)))
+
+    process = fork.Process(target=child)
+    process.start()
+    process.join(30)
+    assert not queue.empty()
+    message, seen = queue.get()
+    assert "forked" in message
+    assert as_bytes(model(x)) == as_bytes(before) == seen
+
+
+def test_a_gpu_that_is_not_there_is_an_error():
+    with pytest.raises(DeviceError, match="no GPU 99"):
+        mxtrt.accelerate(nets.small_cnn(), ctx="cuda:99")
