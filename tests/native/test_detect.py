@@ -12,7 +12,10 @@ ASK = "from mxtrt.native import *; print(has_native_tensorrt(), native_problem(0
 
 
 def ask(*folders):
-    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, (*folders, ROOT)))}
+    environment = {
+        **os.environ,
+        "PYTHONPATH": os.pathsep.join(map(str, (*folders, ROOT, *sys.path))),
+    }
     done = subprocess.run([sys.executable, "-c", ASK], env=environment, capture_output=True)
     assert (done.returncode, done.stderr) == (0, b"")
     return done.stdout.decode()

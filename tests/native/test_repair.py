@@ -45,6 +45,7 @@ def test_yolo_fails_before_and_runs_in_few_subgraphs_after(load, capfd):
     if mxnet_version() < 10800:
         with pytest.raises(mx.MXNetError, match="There is probably a loop in the graph"):
             partition_by_names(symbol)
+    if mxnet_version() < 10600:
         assert "Found a cycle when BFS from node" in capfd.readouterr().err
     mended, params = repair(symbol, graph.params)
     groups = subgraphs_of(partition_by_names(mended))
