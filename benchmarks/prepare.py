@@ -5,6 +5,7 @@ This step needs MXNet and GluonCV. The machine that runs the benchmarks needs on
 
 import argparse
 import json
+import shutil
 import sys
 from pathlib import Path
 
@@ -21,7 +22,7 @@ GLUONCV: dict[str, Shapes] = {
     "yolo3_darknet53_coco": {"data": (1, 3, 416, 416)},
     "ssd_512_resnet50_v1_coco": {"data": (1, 3, 512, 512)},
     "mobilenetv2_1.0": {"data": (1, 3, 224, 224)},
-    "deeplab_resnet50_ade": {"data": (1, 3, 480, 480)},
+    "deeplab_resnet50_citys": {"data": (1, 3, 480, 480)},
     "faster_rcnn_resnet50_v1b_voc": {"data": (1, 3, 600, 800)},
     "r2plus1d_resnet18_kinetics400": {"data": (1, 3, 16, 112, 112)},
 }
@@ -41,7 +42,8 @@ def main() -> None:
         "--checkpoints",
         type=Path,
         metavar="DIR",
-        help=f"holds a folder with a *-symbol.json for each of {', '.join(CHECKPOINTS)}",
+        help=f"holds a folder with a *-symbol.json for each of {', '.join(CHECKPOINTS)}; "
+        "the trained checkpoint retinaface_mnet25/; and a photo of one face, grace_hopper.jpg",
     )
     parser.add_argument(
         "--families",
@@ -70,6 +72,10 @@ def main() -> None:
         path = options.folder / f"{name}.npz"
         save_recipe(recipe, path)
         print(f"{path}  {path.stat().st_size // 1000} kB", flush=True)
+    if files and not options.families:
+        for path in (options.checkpoints / "retinaface_mnet25").iterdir():
+            shutil.copyfile(path, options.folder / path.name)
+        shutil.copyfile(options.checkpoints / "grace_hopper.jpg", options.folder / "face.jpg")
     if not files:
         print(f"Left out, for want of --checkpoints: {', '.join(checkpoints)}")
 

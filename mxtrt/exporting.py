@@ -1,5 +1,6 @@
 """A model as files for other programs: ONNX, and plain TensorRT plans."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -26,13 +27,15 @@ from mxtrt.saved import Saved
 from mxtrt.shapes import ShapesArgument
 from mxtrt.verify.half import overflows
 
+_PATHS = (str, os.PathLike)
+
 
 def export_onnx(
     model: Any,
     params: Any = None,
+    aux_params: Any = None,
     path: PathLike | None = None,
     *,
-    aux_params: Any = None,
     shapes: ShapesArgument | None = None,
     precision: str = "fp32",
     opset: int = OPSET,
@@ -41,14 +44,22 @@ def export_onnx(
 ) -> Path:
     """Write an MXNet model as ONNX, in standard operators only. Arguments are as `accelerate`'s.
 
-    For a block or a Module, `export_onnx(net, path, shapes=...)` will do. A dimension with a range
+    The path comes after the model's last part: `export_onnx(sym, params, 'model.onnx')`, or
+    `export_onnx(net, 'model.onnx')` for a block.
+
+    A dimension with a range
     is dynamic. `opset` is 17, or 13 or 11 for old TensorRT releases. A model over 2 GB keeps its
     weights in `path`.data.
     """
-    if path is None and not str(params).endswith(".params") and isinstance(params, PathLike):
+    if path is None and isinstance(aux_params, _PATHS) and not str(aux_params).endswith(".params"):
+        aux_params, path = None, aux_params
+    elif path is None and isinstance(params, _PATHS) and str(params).endswith(".onnx"):
         params, path = None, params
-    if path is None:
+    if not isinstance(path, _PATHS):
         raise InputError("export_onnx needs a path: export_onnx(sym, params, 'model.onnx', ...)")
+    sources = [given for given in (model, params, aux_params) if isinstance(given, _PATHS)]
+    if os.path.realpath(path) in map(os.path.realpath, sources):
+        raise InputError(f"the ONNX file would overwrite {path}; give it a name of its own")
     source = read_source(model, params, aux_params)
     prepared = prepare(source, shapes or source.shapes, outputs, preprocess)
     write_onnx(prepared, Path(path), precision, opset)

@@ -1,5 +1,6 @@
 """Builds of an MXNet graph: from a saved file, from the cache, or new."""
 
+import gc
 import logging
 import time
 from collections.abc import Sequence
@@ -74,6 +75,9 @@ class GraphFactory(Factory):
         _log.info("ready for %s in %.1f s", {n: str(r) for n, r in ranges.items()}, seconds)
         final = build.findings.on_real_input or not self.verify
         reused = not programs.compiled and (last is None or last.reused)
+        if programs.compiled:
+            del programs
+            gc.collect()  # a network is full of cycles, and holds a copy of the weights
         return replace(build, final=final, seconds=seconds, reused=reused)
 
     def may_widen(self, shapes: Shapes) -> bool:

@@ -39,11 +39,8 @@ class Router:
     def run(self, arrays: Sequence[Any]) -> list[Any]:
         """The outputs, as arrays of the first input's kind."""
         kind = kind_of(arrays[0])
-        if (
-            kind.gpu is None
-            or kind.gpu != self._gpu
-            or any(kind_of(x) is not kind for x in arrays[1:])
-        ):
+        is_mixed = len(arrays) > 1 and len(set(map(kind_of, arrays))) > 1
+        if kind.gpu is None or kind.gpu != self._gpu or is_mixed:
             inputs = self._on_host(arrays)
             try:
                 return self._wrapped(kind, *self._run_on_host(inputs))

@@ -5,17 +5,25 @@ from typing import TypeVar
 
 from mxtrt.export.values import Network
 from mxtrt.graph.core import Graph
+from mxtrt.rewrite.fold_input_scales import fold_input_scales
 from mxtrt.rewrite.fold_scales import fold_scales
 from mxtrt.rewrite.fold_stride import fold_stride
 from mxtrt.rewrite.merge_heads import merge_heads
 from mxtrt.rewrite.select_first import select_first
 from mxtrt.rewrite.stop_early import stop_early
+from mxtrt.rewrite.widen_channels import widen_channels
 
 T = TypeVar("T")
 
 # A pass returns its argument itself where it finds nothing to do.
 GRAPH_PASSES: list[Callable[[Graph], Graph]] = [stop_early, select_first]
-NETWORK_PASSES: list[Callable[[Network], Network]] = [fold_scales, fold_stride, merge_heads]
+NETWORK_PASSES: list[Callable[[Network], Network]] = [
+    fold_scales,
+    fold_input_scales,
+    fold_stride,
+    merge_heads,
+    widen_channels,
+]
 
 
 def apply(passes: list[Callable[[T], T]], model: T) -> tuple[T, list[str]]:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from mxtrt.export.values import Network, Op, Value
-from mxtrt.rewrite.layers import constant_weights, is_read_once, with_weights
+from mxtrt.rewrite.layers import constant_weights, is_read_once, per_channel, with_weights
 
 
 def fold_scales(network: Network) -> Network:
@@ -18,16 +18,13 @@ def fold_scales(network: Network) -> Network:
         if op.kind not in ("Mul", "Add", "Sub", "Div"):
             return None
         side = int(inputs[0].const is not None and op.kind in ("Mul", "Add"))
-        result, operand = inputs[side], inputs[1 - side].const
-        weights = constant_weights(result.op)
-        if weights is None or operand is None or not is_read_once(network, op.operands[side]):
+        layer = inputs[side].op
+        weights = constant_weights(layer)
+        if weights is None or not is_read_once(network, op.operands[side]):
             return None
-        (weight, bias), layer = weights, result.op
-        shape = (1,) * (result.rank - operand.ndim) + operand.shape
-        per_channel = len(shape) == result.rank and shape[1] == operand.size
-        if not per_channel or operand.size not in (1, bias.size) or not np.isfinite(operand).all():
+        (weight, bias), factors = weights, per_channel(inputs[1 - side], inputs[side])
+        if factors is None:
             return None
-        factors = np.broadcast_to(operand.ravel(), bias.shape)
         apply = {"Mul": np.multiply, "Div": np.divide, "Add": np.add, "Sub": np.subtract}[op.kind]
         if layer.attrs.get("beta", 1) != 1 or (op.kind == "Div" and not factors.all()):
             return None

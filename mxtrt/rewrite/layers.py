@@ -32,3 +32,14 @@ def is_read_once(network: Network, value: Value) -> bool:
 def dense_convolution(op: Op) -> tuple[np.ndarray, np.ndarray] | None:
     """As constant_weights, for a convolution with no groups."""
     return constant_weights(op) if op.kind == "Conv" and op.attrs.get("group", 1) == 1 else None
+
+
+def per_channel(operand: Value, x: Value) -> np.ndarray | None:
+    """A finite constant that broadcasts along the channels of `x`, as one number for each."""
+    array, channels = operand.const, x.extents[1]
+    if array is None or not isinstance(channels, int) or array.ndim > x.rank:
+        return None
+    along = ((1,) * (x.rank - array.ndim) + array.shape)[1]
+    if along != array.size or along not in (1, channels) or not np.isfinite(array).all():
+        return None
+    return np.broadcast_to(array.ravel(), channels)

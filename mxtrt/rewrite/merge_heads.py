@@ -9,13 +9,13 @@ import numpy as np
 from mxtrt.export.values import Network, Op, Value
 from mxtrt.rewrite.layers import dense_convolution
 
-ALIGNMENT = 8
+_ALIGNMENT = 8
 # Anything else that follows a convolution may fuse into it, which a slice between would prevent.
 _REARRANGING = {"Flatten", "Reshape", "Resize", "Shape", "Transpose"}
 
 
 def merge_heads(network: Network) -> Network:
-    """Merge the heads that read one feature map, and round their channels up for tensor cores."""
+    """Merge the heads that read one feature map into one convolution."""
     g = network.g
     families: dict[Any, dict[Op, tuple[np.ndarray, np.ndarray]]] = defaultdict(dict)
     for op in network.ops:
@@ -25,16 +25,14 @@ def merge_heads(network: Network) -> Network:
         ):
             alike = op.inputs[0], weights[0].shape[1:], repr(sorted(op.attrs.items()))
             families[alike][op] = weights
-    family_of = {op: family for family in families.values() for op in family}
+    family_of = {op: family for family in families.values() if len(family) > 1 for op in family}
     slices: dict[Op, Value] = {}
 
     def visit(op: Op, inputs: list[Any]) -> Value | None:
         if op in family_of and op not in slices:
             weights, biases = zip(*family_of[op].values())
             ends = list(accumulate(map(len, biases)))
-            extra = -ends[-1] % ALIGNMENT
-            if len(ends) == 1 and not extra:
-                return None
+            extra = -ends[-1] % _ALIGNMENT
             weight, bias = (
                 np.concatenate([*parts, np.zeros((extra, *parts[0].shape[1:]), parts[0].dtype)])
                 for parts in (weights, biases)

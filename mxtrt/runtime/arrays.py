@@ -111,6 +111,9 @@ class _Torch(Kind):
     def __init__(self, device: Any) -> None:
         self._torch, self._device = sys.modules["torch"], device
         self.gpu = device.index if device.type == "cuda" else None
+        # The public call makes a Stream object, which takes as long as all the rest of a call.
+        raw = getattr(self._torch._C, "_cuda_getCurrentRawStream", None)
+        self._current_stream = raw or (lambda gpu: self._torch.cuda.current_stream(gpu).cuda_stream)
         self._types = cache(lambda dtype: getattr(self._torch, str(dtype)))
 
     def to_numpy(self, array: Any) -> np.ndarray:
@@ -124,7 +127,7 @@ class _Torch(Kind):
         return array.to(self._types(dtype))
 
     def stream(self, ours: Any) -> int:
-        return self._torch.cuda.current_stream(self.gpu).cuda_stream
+        return self._current_stream(self.gpu)
 
     def read(self, array: Any, dtype: np.dtype, stream: Any) -> tuple[Any, int]:
         if array.dtype is not self._types(dtype) or not array.is_contiguous():
@@ -230,7 +233,7 @@ def on_host(names: Sequence[str], arrays: Sequence[Any]) -> list[np.ndarray]:
     converted = []
     for name, array in zip(names, arrays):
         try:
-            found = kind_of(array).to_numpy(array)
+            found = array if type(array) is np.ndarray else kind_of(array).to_numpy(array)
         except (TypeError, ValueError):
             found = None
         if found is None or found.dtype.kind not in "biuf":

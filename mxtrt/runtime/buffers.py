@@ -44,7 +44,7 @@ def lay_out(buffers: list[Buffer], start: int = 0) -> tuple[list[Buffer], int]:
 
 
 class Pinned:
-    """Page-locked bytes that kernels can reach too. `array` stays valid after this has gone."""
+    """Page-locked bytes that kernels reach at `mapped`. `array` stays valid after this has gone."""
 
     def __init__(self, context: Context, size: int) -> None:
         page = mmap.PAGESIZE
@@ -54,6 +54,7 @@ class Pinned:
         self.address = self.array.ctypes.data
         check(driver.cuMemHostRegister(self.address, pages, driver.CU_MEMHOSTREGISTER_DEVICEMAP))
         context.own(self, driver.cuMemHostUnregister, self.address, memory)
+        self.mapped = int(check(driver.cuMemHostGetDevicePointer(self.address, 0)))
 
 
 class ResultPool:

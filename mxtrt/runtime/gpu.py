@@ -3,16 +3,18 @@
 import threading
 from collections import OrderedDict, deque
 from collections.abc import Sequence
+from queue import SimpleQueue
 from typing import Any
 
 import numpy as np
 
 from mxtrt.engine.cache import Cache
 from mxtrt.engine.library import is_rtx
+from mxtrt.errors import DeviceError
 from mxtrt.program import ENGINE, MXNET, Program
 from mxtrt.runtime.arrays import Kind
 from mxtrt.runtime.buffers import Buffer, ResultPool, lay_out
-from mxtrt.runtime.cuda import check, context, driver
+from mxtrt.runtime.cuda import Context, check, context, driver
 from mxtrt.runtime.devices import Gpu
 from mxtrt.runtime.engines import Engine
 from mxtrt.runtime.host import host_function
@@ -21,8 +23,8 @@ from mxtrt.runtime.lane import Lane, Loaded
 from mxtrt.runtime.runner import Arrays, Overflow, Pending, Runner
 from mxtrt.shapes import Shape
 
-MAX_SHAPES = 16  # lanes are kept for this many recent shapes,
-MAX_IDLE_LANES = 8  # and this many for each
+MAX_SHAPES = 16  # lanes are kept for this many recent shapes
+MAX_CALLS = 8  # at once; further threads wait their turn
 MAX_DEPTH = 6
 CHUNKS_IN_FLIGHT = 4
 _PIPELINE_SHARE = 8  # a pipeline's lanes may take an eighth of the GPU's memory
@@ -31,6 +33,23 @@ _PIPELINE_SHARE = 8  # a pipeline's lanes may take an eighth of the GPU's memory
 _RTX_SAFE_MAJOR = 12
 
 Shapes = tuple[Shape, ...]
+
+
+class _Turns:
+    """Lets `count` threads in at a time, with the context current. A Semaphore is far slower."""
+
+    def __init__(self, context: Context, count: int) -> None:
+        self._context, self._free = context, SimpleQueue[None]()
+        for _ in range(count):
+            self._free.put(None)
+
+    def __enter__(self) -> None:
+        self._context.__enter__()
+        self._free.get()
+
+    def __exit__(self, *_: object) -> None:
+        self._free.put(None)
+        self._context.__exit__()
 
 
 class GpuRunner(Runner):
@@ -60,27 +79,43 @@ class GpuRunner(Runner):
         self._idle: OrderedDict[Shapes, list[Lane]] = OrderedDict()
         self._pools: OrderedDict[int, ResultPool] = OrderedDict()
         self._lock, self._making = threading.Lock(), threading.Lock()
+        self._call = _Turns(self._context, MAX_CALLS)
+        self._chunked_call = _Turns(self._context, MAX_CALLS // CHUNKS_IN_FLIGHT)
 
     def run(self, inputs: Arrays) -> list[np.ndarray]:
-        return self.submit(inputs)()
+        with self._call:
+            return self._start(inputs)()
 
     def submit(self, inputs: Arrays) -> Pending:
-        shapes = tuple([array.shape for array in inputs])
         with self._context:
-            lane = self._take(shapes)
-            lane.upload(inputs)
-            lane.launch(lane.stream)
-            block, address = self._block(lane.result_bytes)
-            size = lane.result_bytes
+            finish = self._start(inputs)
+
+        def pending() -> list[np.ndarray]:
+            with self._context:
+                return finish()
+
+        return pending
+
+    def _start(self, inputs: Arrays) -> Pending:
+        shapes = tuple([array.shape for array in inputs])
+        lane = self._take(shapes)
+        lane.upload(inputs)
+        size, landing = lane.result_bytes, lane.landing
+        lane.launch(lane.stream, landing is not None)
+        if landing is None:
+            block, address = self._block(size)
             check(driver.cuMemcpyDtoHAsync(address, lane.result_address, size, lane.stream))
+        else:
+            block = np.empty(size, np.uint8)
         outputs = [buffer.within(block) for buffer in lane.results]
 
         def finish() -> list[np.ndarray]:
-            with self._context:
-                overflow = lane.wait(lane.stream) and Overflow([a.copy() for a in lane.staged])
+            staged = lane.wait(lane.stream) and [array.copy() for array in lane.staged]
+            if landing is not None:
+                block[:] = landing
             self._give(shapes, lane)
-            if overflow:
-                raise overflow
+            if staged:
+                raise Overflow(staged)
             return outputs
 
         return finish
@@ -90,7 +125,7 @@ class GpuRunner(Runner):
         shapes, batch = tuple((chunk, *array.shape[1:]) for array in inputs), len(inputs[0])
         flying: deque[Lane] = deque()
         overflowed = False
-        with self._context:
+        with self._chunked_call:
             try:
                 for start in range(0, batch, chunk):
                     if len(flying) < min(CHUNKS_IN_FLIGHT, max(self.depth, 2)):
@@ -121,12 +156,11 @@ class GpuRunner(Runner):
 
     def run_on_device(self, kind: Kind, inputs: Sequence[Any]) -> list[Any]:
         shapes = tuple([tuple(array.shape) for array in inputs])
-        with self._context:
+        with self._call:
             lane = self._take(shapes)
             stream = kind.stream(lane.stream)
             sources = [kind.read(x, b.dtype, stream) for x, b in zip(inputs, lane.inputs)]
-            for (_, address), buffer in zip(sources, lane.inputs):
-                check(driver.cuMemcpyAsync(buffer.address, address, buffer.nbytes, stream))
+            lane.read_from([address for _, address in sources])
             lane.launch(stream)
 
             def copy(address: int, offset: int, size: int) -> None:
@@ -134,7 +168,7 @@ class GpuRunner(Runner):
 
             outputs = kind.collect(lane.results, lane.result_bytes, copy)
             overflowed = lane.wait(stream)
-        self._give(shapes, lane)
+            self._give(shapes, lane)
         if overflowed:
             raise Overflow(inputs)
         return outputs
@@ -156,7 +190,14 @@ class GpuRunner(Runner):
                 self._idle.move_to_end(shapes)
                 return idle.pop()
         with self._making:
-            lane = Lane(self._loaded, shapes)
+            try:
+                lane = Lane(self._loaded, shapes)
+            except DeviceError:
+                if not self._idle:
+                    raise
+                with self._lock:  # the lanes of other shapes may hold the memory that it needs
+                    self._idle.clear()
+                lane = Lane(self._loaded, shapes)
             if shapes not in self._idle:
                 for part in self._loaded.parts:
                     if isinstance(part, Engine):
@@ -166,9 +207,7 @@ class GpuRunner(Runner):
 
     def _give(self, shapes: Shapes, lane: Lane) -> None:
         with self._lock:
-            idle = self._idle.setdefault(shapes, [])
-            if len(idle) < MAX_IDLE_LANES:
-                idle.append(lane)
+            self._idle.setdefault(shapes, []).append(lane)
             if len(self._idle) > MAX_SHAPES:
                 self._idle.popitem(last=False)
 

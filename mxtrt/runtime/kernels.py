@@ -3,7 +3,7 @@
 import ctypes
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,7 +16,17 @@ Step = Callable[[Any], None]  # enqueues work on a stream
 
 _THREADS, _TILE, _KEY_BYTES = 1024, 8192, 8  # as in select.cu
 _MIN_ROOM = 256
-_WATCH_THREADS, _WATCH_BLOCKS = 256, 1024
+_FERRY_THREADS, _FERRY_BLOCK_BYTES, _FERRY_BLOCKS = 1024, 32768, 256
+
+
+class Trip(NamedTuple):
+    """As in ferry.cu."""
+
+    ours: int
+    size: int
+    base: int
+    offset: int
+    limit: float
 
 
 class _Pointer(int):
@@ -71,14 +81,15 @@ class Kernels:
         target = order.shape[1], _Pointer(order.address)
         return self._step("suppress", "suppress", (rows, 1), _THREADS, *source, *target)
 
-    def watch(self, owner: object, limits: Sequence[tuple[Buffer, float]], alarm: int) -> Step:
-        rows = [(buffer.address, math.prod(buffer.shape), limit) for buffer, limit in limits]
-        table = np.array(rows, "u8, i8, f8")
+    def ferry(
+        self, owner: object, trips: Sequence[Trip], bases: int, inward: bool, alarm: int
+    ) -> Step:
+        table = np.array(list(trips), "u8, i8, i8, i8, f8")
         address = self._context.allocate(owner, table.nbytes)
         self._context.write(address, table)
-        blocks = min(max(size for _, size, _ in rows) // (16 * _WATCH_THREADS) + 1, _WATCH_BLOCKS)
-        arguments = _Pointer(address), _Pointer(alarm)
-        return self._step("watch", "watch", (blocks, len(rows)), _WATCH_THREADS, *arguments)
+        blocks = min(max(trip.size for trip in trips) // _FERRY_BLOCK_BYTES + 1, _FERRY_BLOCKS)
+        arguments = _Pointer(address), _Pointer(bases), int(inward), _Pointer(alarm)
+        return self._step("ferry", "ferry", (blocks, len(trips)), _FERRY_THREADS, *arguments)
 
     def _step(
         self, module: str, name: str, grid: tuple[int, int], threads: int, *arguments: Any

@@ -17,12 +17,15 @@ from mxtrt.runtime.capture import capture
 from mxtrt.runtime.cuda import Context, check, driver
 from mxtrt.runtime.engines import Engine, Execution
 from mxtrt.runtime.host import HostFunction
-from mxtrt.runtime.kernels import Kernels, Step
+from mxtrt.runtime.kernels import Kernels, Step, Trip
 from mxtrt.runtime.staging import stage
 from mxtrt.shapes import Shape
 
 _FLOAT, _INT = np.dtype("float32"), np.dtype("int32")
 _FINITE = float(np.finfo("float32").max)
+
+# Up to these sizes a kernel in the graph carries the data, and beyond them a copy engine.
+FERRIED_INPUT_BYTES, FERRIED_RESULT_BYTES = 1 << 20, 1 << 16
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,11 @@ class Lane:
     def __init__(self, loaded: Loaded, shapes: Sequence[Shape]) -> None:
         self._loaded, self._context, program = loaded, loaded.context, loaded.program
         self.stream = self._context.stream(self)
-        self._alarm = Pinned(self._context, 4)
+        # The address that each input comes from or 0, then that of `landing` or 0, then the alarm.
+        count = len(shapes)
+        self._words = Pinned(self._context, 8 * (count + 2))
+        self._word = self._words.array.data.cast("Q")
+        self._alarm = self._words.mapped + 8 * (count + 1)
 
         tensors = {
             name: Buffer(shape, np.dtype(dtype))
@@ -72,32 +79,46 @@ class Lane:
             execution.bind(self.tensors, scratch)
         self.nbytes = size + scratch_bytes
         self._steps = self._record()
+        self.landing: np.ndarray | None = None  # where small results arrive by themselves
+        if self.result_bytes <= FERRIED_RESULT_BYTES:
+            self._landing = Pinned(self._context, self.result_bytes)
+            self.landing = self._landing.array
 
     @cached_property
     def staged(self) -> list[np.ndarray]:
         """The inputs' page-locked copies."""
-        layout, size = lay_out(self.inputs)
-        self._staging = Pinned(self._context, size)
-        return [buffer.within(self._staging.array) for buffer in layout]
+        self._staging = [Pinned(self._context, buffer.nbytes) for buffer in self.inputs]
+        pairs = zip(self._staging, self.inputs)
+        return [pinned.array.view(buffer.dtype).reshape(buffer.shape) for pinned, buffer in pairs]
 
     def upload(self, arrays: Sequence[np.ndarray]) -> None:
         """An array may have fewer samples than the lane, and then fills its first places."""
-        for array, staged, buffer in zip(arrays, self.staged, self.inputs):
+        for index, (array, staged) in enumerate(zip(arrays, self.staged)):
             part = staged if array.shape == staged.shape else staged[: len(array)]
             stage(array, part)
-            address = part.ctypes.data
-            check(driver.cuMemcpyHtoDAsync(buffer.address, address, part.nbytes, self.stream))
+            pinned, is_small = self._staging[index], staged.nbytes <= FERRIED_INPUT_BYTES
+            self._word[index] = pinned.mapped if is_small else 0
+            if not is_small:
+                target = self.inputs[index].address
+                check(driver.cuMemcpyHtoDAsync(target, pinned.address, part.nbytes, self.stream))
 
-    def launch(self, stream: Any) -> None:
+    def read_from(self, addresses: Sequence[int]) -> None:
+        """Take the next run's inputs from device memory."""
+        for index, address in enumerate(addresses):
+            self._word[index] = address
+
+    def launch(self, stream: Any, land: bool = False) -> None:
+        """With `land`, the results are also written to `landing`."""
+        self._word[-2] = self._landing.mapped if land else 0
         for step in self._steps:
             step(stream)
 
     def wait(self, stream: Any) -> bool:
         """Wait for the work so far. True if an fp16 program raised the alarm during it."""
         check(driver.cuStreamSynchronize(stream))
-        if not self._alarm.array[0]:
+        if not self._word[-1]:
             return False
-        self._alarm.array[0] = 0
+        self._word[-1] = 0
         return self._loaded.program.uses_fp16
 
     def read(self, name: str) -> np.ndarray:
@@ -111,8 +132,8 @@ class Lane:
             for index, segment in enumerate(self._loaded.program.segments)
             for step in self._steps_of(index, segment)
         ]
-        if watched := self._watched():
-            marked.append((True, self._loaded.kernels.watch(self, watched, self._alarm.address)))
+        inward, outward = self._ferries()
+        marked = [(True, inward), *marked, (True, outward)]
         steps: list[Step] = []
         for capturable, group in groupby(marked, lambda pair: pair[0]):
             run = [step for _, step in group]
@@ -142,7 +163,7 @@ class Lane:
         outputs = [self.tensors[name] for name in segment.outputs]
         kernels, attrs = self._loaded.kernels, segment.attrs
         if segment.kind == SELECT:
-            return kernels.select(self, inputs, outputs, attrs["floor"], self._alarm.address)
+            return kernels.select(self, inputs, outputs, attrs["floor"], self._alarm)
         if segment.kind == SUPPRESS:
             return [kernels.suppress(inputs[0], inputs[1], outputs[0], attrs["threshold"])]
         function: Any = self._loaded.parts[index]
@@ -156,11 +177,21 @@ class Lane:
 
         return [on_host]
 
-    def _watched(self) -> list[tuple[Buffer, float]]:
-        program = self._loaded.program
+    def _ferries(self) -> tuple[Step, Step]:
+        program, kernels = self._loaded.program, self._loaded.kernels
         limits = dict.fromkeys(program.outputs, _FINITE) | self._loaded.limits
-        pairs = [(self.tensors[name], limit) for name, limit in limits.items()]
-        return [pair for pair in pairs if pair[0].dtype == _FLOAT and program.uses_fp16]
+
+        def trip(name: str, base: int, offset: int) -> Trip:
+            buffer = self.tensors[name]
+            limit = limits.get(name, 0) if program.uses_fp16 and buffer.dtype == _FLOAT else 0
+            return Trip(buffer.address, buffer.nbytes, base, offset, limit)
+
+        ins = [trip(name, index, 0) for index, name in enumerate(program.input_types)]
+        outs = [trip(n, len(ins), b.address) for n, b in zip(program.outputs, self.results)]
+        return (
+            kernels.ferry(self, ins, self._words.mapped, True, self._alarm),
+            kernels.ferry(self, outs, self._words.mapped, False, self._alarm),
+        )
 
 
 def _outputs_of(segment: Segment, tensors: dict[str, Buffer]) -> list[Buffer]:

@@ -39,5 +39,7 @@ def score_error(
     """As relative_error, for scores of which only those above `floor` are ever looked at."""
     seen = (actual > floor) | (expected > floor) | (np.isnan(actual) & ~np.isnan(expected))
     # The extra 1 keeps a lone faint score from deciding.
-    pair = (np.concatenate([np.maximum(scores[seen], floor), [1.0]]) for scores in (actual, expected))
+    pair = (
+        np.concatenate([np.maximum(scores[seen], floor), [1.0]]) for scores in (actual, expected)
+    )
     return relative_error(*pair, stepped=stepped)

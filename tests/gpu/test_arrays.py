@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import mxtrt
+from mxtrt.graph.core import variable
 from tests.support import nets
 
 pytestmark = pytest.mark.gpu
@@ -49,6 +50,12 @@ def test_any_layout_and_type_will_do(model, torch):
     odd = torch.from_numpy(x).cuda().double().to(memory_format=torch.channels_last)
     assert_equal([output.cpu() for output in model(odd)], model(x))
     assert_equal(model(torch.from_numpy(x)), model(x))
+
+
+def test_an_input_need_not_be_aligned(torch):
+    net, x = nets.Net(), torch.arange(5002.0, device="cuda")[1:]
+    graph = net.graph(net("_plus_scalar", variable("data"), scalar=1))
+    assert torch.equal(mxtrt.accelerate(graph)(x), x + 1)
 
 
 def test_cupy(model):
