@@ -37,7 +37,7 @@ def _main_row(model: str, batch: int) -> Row:
         "by_hand": True,
         "eager": True,
         "compiled": model in _IN_TORCHVISION,
-        "fp32": batch != 8,
+        "fp32": batch == 1 or (model in _IN_DETAIL and batch == 32),
         "map": batch == 1,
         "dynamic": model in _IN_DETAIL and batch == 8,
         "preprocess": model in _IN_DETAIL and batch != 8,
@@ -49,7 +49,7 @@ def _main_row(model: str, batch: int) -> Row:
 
 
 ROWS = [
-    *(_main_row(model, batch) for batch in BATCHES for model in MODELS),
+    *(_main_row(model, batch) for model in MODELS for batch in BATCHES),
     Row("Faster R-CNN", "faster_rcnn_resnet50_v1b_voc", 1, (), profile=True),
     Row("R(2+1)D-18", "r2plus1d_resnet18_kinetics400", 1, ("by_hand",), profile=True),
     Row("BERT", "gluonnlp_bert_qa", 1, ("by_hand",), profile=True),

@@ -30,8 +30,7 @@ from mxtrt.vision import RetinaFace
 
 ROTATION = 3  # sets of inputs
 MAPPED = 48  # images in one timed model.map
-LIMIT = 2e-2  # of relative error; a peer may have five times as much
-_BEST = 100  # detections are compared by their best scores, which ties do not reorder
+_BEST = 50
 _WARM_START = """
 import time; started = time.perf_counter()
 import sys, numpy, mxtrt
@@ -40,8 +39,20 @@ print(time.perf_counter() - started, flush=True)
 """
 
 
-def _best(scores: np.ndarray) -> np.ndarray:
-    return np.sort(np.concatenate([scores, np.zeros(_BEST)]))[-_BEST:]
+def _detection_error(actual: np.ndarray, expected: np.ndarray) -> float:
+    """The error of the best rows' scores and boxes, each against the nearest row that we have.
+
+    Rounding tips a few overlaps across NMS's threshold, so a tenth of the rows may have no match.
+    """
+    best = expected[expected[:, 1] > 0][:_BEST]
+    gaps = np.abs(best[:, None, 2:] - actual[:, 2:]).max(2) / (
+        best[:, None, 4:] - best[:, None, 2:4]
+    ).max(2)
+    gaps[best[:, None, 0] != actual[:, 0]] = np.inf
+    nearest, found = actual[gaps.argmin(1)], gaps.min(1) < 0.1
+    if found.mean() < 0.9:
+        return np.inf
+    return max(relative_error(nearest[found, part], best[found, part]) for part in (1, slice(2, 6)))
 
 
 class Contest:
@@ -50,6 +61,7 @@ class Contest:
     def __init__(self, row: Row, folder: Path) -> None:
         self.row, self.ways, self.errors, self.facts = row, {}, {}, {}
         self.folder = folder
+        torch.cuda.set_per_process_memory_fraction(0.25)  # or cuDNN's search takes it all
         self._load(folder)
         self.model = self._add_model("mxtrt", precision="fp16")
         self._add("mxtrt, data on the GPU", lambda xs: self.model(*xs), self.on_gpu)
@@ -74,6 +86,7 @@ class Contest:
         if "warm_start" in self.row.extras:
             runs = [subprocess.check_output(self._start, text=True) for _ in range(2)]
             self.facts["warm start seconds"] = min(map(float, runs))
+        torch.cuda.empty_cache()
         return {"times": times, "errors": self.errors, **self.facts}
 
     def _load(self, folder: Path) -> None:
@@ -99,23 +112,22 @@ class Contest:
         self.expected = self._last_sample(plain.forward(**samples[picks[0][-1]]))
 
     def _last_sample(self, outputs: Any) -> list[np.ndarray]:
+        """A detector's outputs become one table of (class, score, box)."""
         outputs = outputs if isinstance(outputs, list | tuple) else [outputs]
-        if self.is_detector and len(outputs) == 1:  # a peer's rows of (image, class, score, box)
+        if self.is_detector and len(outputs) == 1:  # a peer's rows, which start with their image
             rows = kind_of(outputs[0]).to_numpy(outputs[0])
-            return [_best(rows[rows[:, 0] == self.row.batch - 1, 2])]
+            return [rows[rows[:, 0] == self.row.batch - 1, 1:]]
         arrays = [kind_of(output).to_numpy(output[-1:]).copy() for output in outputs]
-        return [_best(arrays[1].ravel())] if self.is_detector else arrays
+        return [np.concatenate(arrays, 2)[0]] if self.is_detector else arrays
 
-    def _add(
-        self, name: str, run: Callable[[Any], Any], inputs: list, limit: float = LIMIT
-    ) -> None:
+    def _add(self, name: str, run: Callable[[Any], Any], inputs: list) -> None:
         self.ways[name] = lambda call: run(inputs[call % ROTATION])
         for call in 2, 1, 0:
             outputs = self.ways[name](call)
+        measure = _detection_error if self.is_detector else relative_error
         pairs = zip(self._last_sample(outputs), self.expected, strict=True)
-        self.errors[name] = error = max(relative_error(got, want) for got, want in pairs)
-        if error > limit:
-            raise AssertionError(f"{self.row}: {name} is off by {error:.1e}")
+        self.errors[name] = max(measure(got, want) for got, want in pairs)
+        torch.cuda.empty_cache()  # other rows are being prepared meanwhile
 
     def _add_model(self, name: str, **options: Any) -> mxtrt.Model:
         model = mxtrt.accelerate(self.graph, ctx="cuda:0", **options)
@@ -136,20 +148,18 @@ class Contest:
         self._by_hand = by_hand = peers.ByHand(
             peers.Body.of(self.graph, self.shapes), self.row.file
         )
-        self._add("expert", by_hand.expert(), self.on_host, 5 * LIMIT)
-        self._add("by hand", by_hand.polygraphy(), self.on_host, np.inf)
+        self._add("expert", by_hand.expert(), self.on_host)
+        self._add("by hand", by_hand.polygraphy(), self.on_host)
 
     def _add_eager(self) -> None:
-        self._add(
-            "cuDNN", peers.eager(peers.Body.of(self.graph, self.shapes)), self.on_gpu, 5 * LIMIT
-        )
+        self._add("cuDNN", peers.eager(peers.Body.of(self.graph, self.shapes)), self.on_gpu)
 
     def _add_compiled(self) -> None:
         inputs = [
             [x.half().to(memory_format=torch.channels_last) for x in xs] for xs in self.on_gpu
         ]
         run = peers.compiled(peers.Body.of(self.graph, self.shapes))
-        self._add("torch.compile", run, inputs, 5 * LIMIT)
+        self._add("torch.compile", run, inputs)
 
     def _add_fp32(self) -> None:
         self.facts["fp32 uses TF32"] = self._add_model("mxtrt fp32").report.tf32

@@ -21,9 +21,7 @@ def fold_stride(network: Network) -> Network:
             return None
         if list(attrs.get("strides", [1]))[-2:] != [2, 2] or max(attrs.get("dilations", [1])) > 1:
             return None
-        (weight, bias), (*lead, height, width) = weights, x.shape
-        if not all(isinstance(size, int) and size % 2 == 0 for size in (height, width)):
-            return None
+        weight, bias = weights
 
         # The kernel grows by zeros until it starts and ends on the border of a 2x2 cell.
         pads = np.reshape(attrs.get("pads", [0, 0] * (x.rank - 2)), (2, -1))
@@ -31,20 +29,25 @@ def fold_stride(network: Network) -> Network:
         kept = [(0, 0)] * (x.rank - 2)
         weight = np.pad(weight, [*kept, *zip(before % 2, (kernel + before) % 2)])
         before = (before + 1) // 2
-        reach = np.array(op.outputs[0].extents[-2:]) + np.array(weight.shape[-2:]) // 2 - 1
-        after = reach - before - (height // 2, width // 2)
-        if (after < 0).any():
+        # The cells that it needs after the image may depend on whether a size is odd.
+        slack, cells = pads[:, -2:].sum(0) - kernel, np.array(weight.shape[-2:]) // 2
+        after, other = (
+            (slack - [size % 2 if isinstance(size, int) else odd for size in x.shape[-2:]]) // 2
+            + (cells - before)
+            for odd in (0, 1)
+        )
+        if (after < 0).any() or (after != other).any():
             return None
 
         filters = _cells_to_channels(g.const(weight))
         extra = -int(filters.shape[1]) % _ALIGNMENT
-        untouched = [0] * (len(lead) - 2)
+        untouched = [0] * (x.rank - 4)
         filters = g.Pad(filters, [*[0] * x.rank, 0, extra, *untouched, 0, 0])
         # The border is added here because uneven padding gets the convolution a slower kernel.
         border = [0, 0, *untouched, *before.tolist(), 0, extra, *untouched, *after.tolist()]
         pads[:, -2:] = 0
         return g.Conv(
-            g.Pad(_cells_to_channels(x), border),
+            g.Pad(_cells_to_channels(_made_even(x)), border),
             filters,
             bias,
             pads=pads.ravel().tolist(),
@@ -53,6 +56,18 @@ def fold_stride(network: Network) -> Network:
         )
 
     return network.rebuild(visit)
+
+
+def _made_even(x: Value) -> Value:
+    """`x` with a row or a column of zeros at the end, where it has an odd number."""
+    g, sizes = x.g, x.shape[-2:]
+    more = [size % 2 if isinstance(size, int) else 1 for size in sizes]
+    if not any(more):
+        return x
+    x = g.Pad(x, [0] * (2 * x.rank - 2) + more)
+    for axis, size in zip((-2, -1), sizes):
+        x = g.slice(x, axis, 0, (size + 1) // 2 * 2)
+    return x
 
 
 def _cells_to_channels(x: Value) -> Value:

@@ -92,7 +92,7 @@ class _DLPack(Kind):
 
         gpu = context(self.gpu)
         with gpu:
-            dtype = StridedMemoryView.from_dlpack(array, -1).dtype
+            dtype = StridedMemoryView.from_dlpack(array, int(gpu.setup_stream)).dtype
             _held, address = self.read(array, dtype, gpu.setup_stream)
             return gpu.read(address, tuple(array.shape), dtype, gpu.setup_stream)
 

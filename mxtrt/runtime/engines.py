@@ -1,5 +1,6 @@
 """TensorRT engines on a GPU, and their execution contexts."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -123,6 +124,6 @@ class Execution:
 
 
 def _failure(doing: str, errors: list[str]) -> DeviceError:
-    full = "outofmemory" in "".join(errors).lower().replace(" ", "")
+    full = re.search(r"out ?of ?memory|CUDA error 2\b", " ".join(errors), re.IGNORECASE)
     advice = OUT_OF_MEMORY if full else "Run `mxtrt doctor`"
     return DeviceError(explain(f"TensorRT could not {doing}", errors, advice))

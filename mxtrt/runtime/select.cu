@@ -26,7 +26,7 @@ __device__ float score_of(Key key) {
 template <class Each>
 __device__ Key cutoff(Each each, int count, int room) {
     __shared__ int histogram[256];
-    __shared__ int digit, above, reached;
+    __shared__ int4 found;  // the byte, and how many keys are above its bucket and down to it
     Key prefix = 0, known = 0;
     int better = 0;
     for (int shift = 56;; shift -= 8) {
@@ -47,15 +47,15 @@ __device__ Key cutoff(Each each, int count, int room) {
             int before = better + sum - mine;
             for (int i = 0; i < 8; ++i) {
                 int after = before + histogram[top - i];
-                if (before < count && count <= after) digit = top - i, above = before, reached = after;
+                if (before < count && count <= after) found = make_int4(top - i, before, after, 0);
                 before = after;
             }
         }
         __syncthreads();
-        prefix |= Key(digit) << shift;
+        prefix |= Key(found.x) << shift;
         known |= Key(255) << shift;
-        better = above;
-        if (reached <= room) return prefix;
+        better = found.y;
+        if (found.z <= room) return prefix;
     }
 }
 

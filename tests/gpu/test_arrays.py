@@ -66,9 +66,10 @@ def test_cupy(model):
         )
 
 
-def test_jax(model, monkeypatch):
+def test_jax(monkeypatch):
     monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     jax, x = pytest.importorskip("jax"), nets.noise(*SHAPE)
+    model = mxtrt.accelerate(nets.small_cnn(), cache=False)
     outputs = model(jax.numpy.array(x))
     assert all(isinstance(output, jax.Array) for output in outputs)
     assert_equal(outputs, model(x))

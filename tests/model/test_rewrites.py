@@ -84,7 +84,11 @@ def test_a_strided_stem_keeps_its_meaning(kernel, pad, size, channels, is_video)
 def test_the_usual_stems_lose_their_stride(kernel):
     net = nets.Net()
     graph = net.graph(net.conv(DATA, 3, 8, kernel, stride=(2, 2)))
-    assert "space to depth" in rewritten(graph, noise(1, 3, 16, 20))[1]
+    converted = convert(graph, parse_shapes({"data": ((1, 2), 3, (8, 32), (8, 32))}))
+    assert "space to depth" in " ".join(converted.rewrites)
+    for x in noise(1, 3, 16, 20), noise(2, 3, 15, 20), noise(1, 3, 9, 31):
+        assert "space to depth" in rewritten(graph, x)[1]
+        assert_same(CpuRunner(assemble(converted, None)).run([x]), expected(graph, data=x))
 
 
 def test_heads_of_one_feature_map_merge():
