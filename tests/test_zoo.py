@@ -14,6 +14,7 @@ from models import shapes as scenes
 from models.seeded_weights import sample_inputs
 from mxtrt.compiler import convert
 from mxtrt.errors import GraphError
+from mxtrt.graph.core import Graph, call, variable
 from mxtrt.graph.execute import mxnet_version
 from mxtrt.graph.sources import read_source
 from mxtrt.graph.symbol_json import parse_symbol
@@ -52,6 +53,20 @@ def test_a_size_at_which_mxnet_reads_past_an_array_is_refused():
     shapes = parse_shapes({"data0": (1, 3, 127, 127), "data1": (1, 3, 255, 255)})
     with pytest.raises(GraphError, match=r"cannot reshape \(1, 256, 20, 20\)"):
         convert(seeded_graph("siamrpn_alexnet_v2_otb15"), shapes)
+
+
+def test_a_learned_factor_before_a_convolution_as_in_danet():
+    pytest.importorskip("mxnet")
+
+    def convolved(name, x):
+        return call("Convolution", name, x, variable("w"), kernel=(1, 1), num_filter=3, no_bias=1)
+
+    features = convolved("first", variable("data"))
+    scaled = call("broadcast_mul", "scaled", variable("gamma"), call("tanh", "gate", features))
+    result = convolved("second", call("elemwise_add", "sum", scaled, features))
+    params = {"w": np.arange(9, dtype="f4").reshape(3, 3, 1, 1), "gamma": np.float32([0.5])}
+    inputs = sample_inputs({"data": (1, 3, 4, 4)})
+    assert error_against_mxnet(Graph((result,), ("result",), params), inputs) <= TOLERANCE
 
 
 @pytest.mark.parametrize("fault", ["weight", "suppression"])

@@ -22,6 +22,8 @@ def fold_input_scales(network: Network) -> Network:
         if not (weights and adding and scaling and op.operands[0] in deep):
             return None
         x, (weight, bias) = scaling.operands[0], weights
+        if x.extents != op.operands[0].extents:  # it is the factor that broadcasts
+            return None
         scale, shift = per_channel(scaling.operands[1], x), per_channel(adding.operands[1], x)
         is_padded = any(op.attrs.get("pads", [0]))
         if scale is None or shift is None or not is_read_once(network, op.operands[0]):
