@@ -31,7 +31,7 @@ Peer = Callable[[Sequence[Any]], list[Any]]
 
 @dataclass(frozen=True)
 class Body:
-    """The plain network. A detector's ends in scores (B, N, C) and boxes (B, N, 4), before `nms`."""
+    """The plain network. A detector's ends before `nms`, in scores (B, N, C) and boxes."""
 
     network: Network
     nms: Node | None
@@ -74,7 +74,7 @@ class ByHand:
             self._engine = Engine(plan_builder()(network, ranges, key), open_cache(True), key)
 
     def polygraphy(self) -> Peer:
-        """NVIDIA's runner, NumPy to NumPy. Its bare enqueue may race, so its outputs prove nothing."""
+        """NVIDIA's runner, NumPy to NumPy. Its bare enqueue may race."""
         os.environ["POLYGRAPHY_USE_TENSORRT_RTX"] = str(int(is_rtx()))
         from polygraphy.backend.trt import TrtRunner
 
@@ -93,7 +93,7 @@ class ByHand:
         return run
 
     def expert(self) -> Peer:
-        """Pinned buffers and a CUDA graph with its race cured. Outputs stay in the pinned buffers."""
+        """Pinned buffers and a CUDA graph with its race cured. Outputs are not copied out."""
         execution, tensors = self._execution()
         stream, body = torch.cuda.Stream(), self._body
         wanted = [*self._inputs, *([] if body.nms else self._outputs)]

@@ -15,6 +15,7 @@ MODELS = {
 BATCHES = (1, 8, 32)
 _IN_TORCHVISION = ("ResNet-50", "MobileNetV2", "DeepLab-v3")
 _IN_DETAIL = ("ResNet-50", "RetinaFace mnet.25", "YOLOv3")
+_HEAVY = ("RetinaFace R50", "SSD-512", "DeepLab-v3")
 _ONCE = {"ResNet-50": "warm_start", "RetinaFace mnet.25": "faces"}
 
 
@@ -37,7 +38,7 @@ def _main_row(model: str, batch: int) -> Row:
         "by_hand": True,
         "eager": True,
         "compiled": model in _IN_TORCHVISION,
-        "fp32": batch == 1 or (model in _IN_DETAIL and batch == 32),
+        "fp32": batch == 1 or (batch == 32 and model not in _HEAVY),
         "map": batch == 1,
         "dynamic": model in _IN_DETAIL and batch == 8,
         "preprocess": model in _IN_DETAIL and batch != 8,

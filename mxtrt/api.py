@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,19 +9,18 @@ from mxtrt.dispatch.foreign import OnnxFactory, PlanFactory
 from mxtrt.dispatch.router import Router
 from mxtrt.dispatch.routes import Routes, Settings, announce
 from mxtrt.dispatch.target import choose_target
-from mxtrt.engine.archive import looks_like_archive, read_archive
+from mxtrt.engine.archive import looks_like_archive
 from mxtrt.engine.cache import open_cache
 from mxtrt.engine.plans import looks_like_plan
-from mxtrt.errors import InputError, ModelFileError, warn
+from mxtrt.errors import InputError, ModelFileError
 from mxtrt.files import PathLike
 from mxtrt.graph.sources import plain_nesting, read_source
 from mxtrt.model import Model
 from mxtrt.prepared import Signature, prepare
 from mxtrt.preprocess import Preprocess
 from mxtrt.program import check_precision
-from mxtrt.saved import Saved
+from mxtrt.saved import restore
 from mxtrt.shapes import ShapesArgument, parse_shapes
-from mxtrt.version import __version__
 
 
 def accelerate(
@@ -83,13 +81,7 @@ def load(
     check_precision(precision or "fp32")
     head = _head(source)
     if isinstance(source, bytes) or looks_like_archive(head):
-        name = "the saved model" if isinstance(source, bytes) else os.fspath(source)
-        saved = Saved.unpack(*read_archive(source), name)
-        limits = saved.prepared.limits if shapes is None else parse_shapes(shapes)
-        saved.prepared.signature.check_names(limits)
-        options = precision or saved.precision, ctx, "auto", open_cache(cache), verify
-        settings = Settings(limits, *options, onnx_only="a saved model")
-        return _restore(saved, name, settings)
+        return Model._of(*restore(source, ctx, cache, verify, shapes, precision))
 
     path, factory = Path(source), None
     if looks_like_plan(head):
@@ -117,29 +109,6 @@ def _head(source: PathLike | bytes) -> bytes:
     if os.fspath(source).endswith((".json", ".params")):
         raise ModelFileError(f"{source} is an MXNet file; open it with mxtrt.accelerate()")
     return head
-
-
-def _restore(saved: Saved, name: str, settings: Settings) -> Model:
-    target = choose_target(settings.ctx, settings.backend)
-    builds = list(saved.builds)
-    if not target.gpu or (settings.limits, settings.precision) != (
-        saved.prepared.limits,
-        saved.precision,
-    ):
-        builds = []
-    elif saved.engine_kind and (saved.engine_kind, saved.version) != (
-        target.engine_kind,
-        __version__,
-    ):
-        builds = []
-        warn(
-            f"{name} has engines from {saved.engine_kind} and mxtrt {saved.version}, and this is "
-            f"{target.engine_kind} and mxtrt {__version__}; rebuilding from its graph"
-        )
-    elif saved.gpu != target.gpu.name:  # what was verified on one GPU says little of another
-        builds = [replace(build, findings=build.findings.unverified()) for build in builds]
-    prepared = replace(saved.prepared, limits=settings.limits)
-    return Model._of(prepared, replace(settings, stored=builds))
 
 
 def _foreign(

@@ -17,7 +17,7 @@ from mxtrt.export.values import HALF, Network
 from mxtrt.graph.core import Graph
 from mxtrt.graph.params import dump_params
 from mxtrt.graph.symbol_json import dump_symbol
-from mxtrt.ops.lower import extents_of, lower
+from mxtrt.ops.lower import Extents, extents_of, lower
 from mxtrt.program import ENGINE, MXNET, ONNX, Program, Segment
 from mxtrt.rewrite import GRAPH_PASSES, NETWORK_PASSES, apply
 from mxtrt.shapes import Ranges, Shape
@@ -57,7 +57,7 @@ def convert(
 
 def is_per_sample(graph: Graph, sample_shapes: Mapping[str, Shape]) -> bool:
     """Whether a batch is sure to give what its samples give one by one."""
-    shapes = {name: (BATCH, *shape) for name, shape in sample_shapes.items()}
+    shapes: Extents = {name: (BATCH, *shape) for name, shape in sample_shapes.items()}
     try:
         return treats_samples_apart(lower(apply(GRAPH_PASSES, graph)[0], shapes).network)
     except MxtrtError:

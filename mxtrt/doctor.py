@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from mxtrt.engine import library
-from mxtrt.engine.library import RTX, STANDARD, release
+from mxtrt.engine.library import RTX, RTX_GPUS, STANDARD, release
 from mxtrt.errors import BuildError
 from mxtrt.graph.execute import import_mxnet, mxnet_problem
 from mxtrt.native.detect import native_problem
@@ -24,7 +24,6 @@ _FEATURES = ("CUDA", "CUDNN", "TENSORRT", "MKLDNN")
 _SYSTEM_LIBRARIES = {"libgomp": "libgomp1", "libquadmath": "libquadmath0"}
 
 _PASCAL, _VOLTA, _TURING, _HOPPER = (6, 0), (7, 0), (7, 5), (9, 0)
-_RTX_GPUS = (_TURING, (8, 6), (8, 9), (12, 0), (12, 1))
 _FIRST_DRIVER = {12: 525, 13: 580}
 
 
@@ -191,7 +190,7 @@ def _misfits(facts: Facts, gpu: Gpu) -> Iterator[str]:
     version, named = release(facts.tensorrt or ""), f"{facts.flavour} {facts.tensorrt}"
     if facts.tensorrt_problem:
         yield f"{facts.tensorrt_problem}."
-    elif facts.flavour == RTX and gpu.capability not in _RTX_GPUS:
+    elif facts.flavour == RTX and gpu.capability not in RTX_GPUS:
         refuses = gpu.capability == _HOPPER and version >= (1, 7)
         outcome = "refuses to load an engine on it" if refuses else "may not run on it"
         yield f"{named} does not support {_name(gpu)}, and {outcome}; standard TensorRT does."
@@ -228,7 +227,7 @@ def _install(facts: Facts) -> str:
     if facts.flavour == STANDARD and not _installed(facts, "tensorrt"):
         wanted = f'".[{cuda}]"'  # TensorRT came with the system or the container
     else:
-        rtx = facts.flavour == RTX and capability in _RTX_GPUS
+        rtx = facts.flavour == RTX and capability in RTX_GPUS
         wanted = f'".[{"rtx" if rtx else "tensorrt"}{suffix}]"'
     if capability < _TURING:
         last = "tensorrt==8.6.1.post1" if capability < _VOLTA else "tensorrt-cu12==10.4.0"

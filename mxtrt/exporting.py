@@ -116,7 +116,8 @@ def _converted(
     types = prepared.signature.input_types
     if missing := [name for name in types if name not in prepared.limits]:
         raise InputError(
-            f"the shapes of {missing} are needed; pass shapes={{{missing[0]!r}: (1, 3, 224, 224)}}, "
+            f"the shapes of {missing} are needed; "
+            f"pass shapes={{{missing[0]!r}: (1, 3, 224, 224)}}, "
             f"or on the command line --shape {missing[0]}=1x3x224x224, with your own sizes"
         )
     options = {"fallback": True, "loops": not is_rtx()} if to_run else {}

@@ -22,7 +22,7 @@ from mxtrt.graph.sources import regroup
 from mxtrt.html import card
 from mxtrt.prepared import Prepared, Signature
 from mxtrt.report import Report
-from mxtrt.saved import Saved
+from mxtrt.saved import Saved, restore
 
 
 class Model(DropIn):
@@ -118,9 +118,7 @@ class Model(DropIn):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A model pickles as its saved form, and loads on the device that it finds there."""
-        from mxtrt.api import load
-
-        return load, (archive_bytes(*self._saved().pack()),)
+        return _unpickle, (archive_bytes(*self._saved().pack()),)
 
     def __repr__(self) -> str:
         state = self.backend if self._open_routes else "closed"
@@ -179,6 +177,10 @@ class Model(DropIn):
             for build in builds.all
         ]
         return replace(saved, builds=builds, engine_kind=kind, gpu=gpu.name)
+
+
+def _unpickle(saved: bytes) -> Model:
+    return Model._of(*restore(saved))
 
 
 def _ready_routes(prepared: Prepared, settings: Settings) -> Routes:

@@ -1,17 +1,23 @@
 """What a saved model holds. docs/saved-format.md describes it."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from mxtrt.dispatch.build import Findings
 from mxtrt.dispatch.factory import Stored
-from mxtrt.errors import ModelFileError
+from mxtrt.dispatch.routes import Settings
+from mxtrt.dispatch.target import Target, choose_target
+from mxtrt.engine.archive import read_archive
+from mxtrt.engine.cache import open_cache
+from mxtrt.errors import ModelFileError, warn
+from mxtrt.files import PathLike
 from mxtrt.graph.params import dump_params, parse_params
 from mxtrt.graph.symbol_json import dump_symbol, parse_symbol
 from mxtrt.prepared import Prepared, Signature
 from mxtrt.program import Blob, Program
-from mxtrt.shapes import ShapeRange
+from mxtrt.shapes import ShapeRange, ShapesArgument, parse_shapes
 from mxtrt.version import __version__
 
 
@@ -73,3 +79,40 @@ class Saved:
             raise ModelFileError(
                 f"{name} is not a model that model.save() wrote ({error!r}); save it again"
             ) from None
+
+
+def restore(
+    source: PathLike | bytes,
+    ctx: Any = None,
+    cache: bool | PathLike = True,
+    verify: bool = True,
+    shapes: ShapesArgument | None = None,
+    precision: str | None = None,
+) -> tuple[Prepared, Settings]:
+    """A saved model, with those of its builds that suit this machine. Arguments are `load`'s."""
+    name = "the saved model" if isinstance(source, bytes) else os.fspath(source)
+    saved = Saved.unpack(*read_archive(source), name)
+    limits = saved.prepared.limits if shapes is None else parse_shapes(shapes)
+    saved.prepared.signature.check_names(limits)
+    limits = {n: limits[n] for n in saved.prepared.signature.input_types if n in limits}
+    precision = precision or saved.precision
+    is_as_saved = (limits, precision) == (saved.prepared.limits, saved.precision)
+    builds = _fitting(saved, name, choose_target(ctx, "auto")) if is_as_saved else []
+    options = precision, ctx, "auto", open_cache(cache), verify
+    settings = Settings(limits, *options, onnx_only="a saved model", stored=builds)
+    return replace(saved.prepared, limits=limits), settings
+
+
+def _fitting(saved: Saved, name: str, target: Target) -> Sequence[Stored]:
+    if not target.gpu or not saved.engine_kind:
+        return []
+    if (saved.engine_kind, saved.version) != (target.engine_kind, __version__):
+        warn(
+            f"{name} has engines from {saved.engine_kind} and mxtrt {saved.version}, and this is "
+            f"{target.engine_kind} and mxtrt {__version__}; rebuilding from its graph"
+        )
+        return []
+    if saved.gpu == target.gpu.name:
+        return saved.builds
+    # What was verified on one GPU says little of another.
+    return [replace(build, findings=build.findings.unverified()) for build in saved.builds]

@@ -50,7 +50,7 @@ class Build:
 
 
 class Factory(ABC):
-    """Makes builds of one model. `input_types` has the inputs in the order that builds take them."""
+    """Makes builds of one model. `input_types` has the inputs in the order of a call."""
 
     input_types: dict[str, str]
     target: Target

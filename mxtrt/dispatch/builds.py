@@ -77,7 +77,8 @@ class Builds:
                 elif limit.holds((1, *shape)):
                     advice = "it has no batch axis; add one with x[None]"
                 raise InputError(
-                    f"input {name!r} has shape {shape}, but the model was built for {limit}: {advice}"
+                    f"input {name!r} has shape {shape}, but the model was built for {limit}: "
+                    + advice
                 )
 
     def _make(self, shapes: Shapes, sample: Sample) -> Build:

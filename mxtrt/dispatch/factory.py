@@ -53,7 +53,8 @@ class GraphFactory(Factory):
             self.graph, ranges, precision, self.target, self.cache, key, self._key()
         )
         findings = Findings()
-        for earlier in (*self.stored, *([last] if last else [])):
+        known: list[Stored | Build] = [*self.stored, *([last] if last else [])]
+        for earlier in known:
             if earlier.program.ranges == ranges and earlier.precision == precision:
                 findings = earlier.findings
                 programs.remember(findings, earlier.program)

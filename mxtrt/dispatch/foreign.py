@@ -3,6 +3,7 @@
 import copy
 import time
 from pathlib import Path
+from typing import Any
 
 from mxtrt.dispatch.build import Build, Factory, Sample, start_runner
 from mxtrt.dispatch.target import Target
@@ -49,7 +50,9 @@ class OnnxFactory(Factory):
             for info in self._model.graph.input
         }
         self.output_names = [info.name for info in self._model.graph.output]
-        dims = {info.name: tensor_type(info).dims or () for info in self._model.graph.input}
+        dims: dict[str, Any] = {
+            info.name: tensor_type(info).dims or () for info in self._model.graph.input
+        }
         self.ranges = {name: ShapeRange.exactly(d) for name, d in dims.items() if None not in d}
 
     def build(self, ranges: Ranges, precision: str, sample: Sample, last: Build | None) -> Build:

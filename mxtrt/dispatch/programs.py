@@ -11,6 +11,7 @@ from mxtrt.dispatch.build import Build, Findings, start_runner
 from mxtrt.dispatch.target import Target
 from mxtrt.engine.cache import Cache, content_key
 from mxtrt.engine.library import is_rtx
+from mxtrt.errors import ModelFileError, warn
 from mxtrt.graph.core import Graph
 from mxtrt.program import Program
 from mxtrt.shapes import Ranges
@@ -48,7 +49,14 @@ class Programs:
 
     def start(self, findings: Findings) -> Build:
         key = self._key(findings)
-        program = self._known.get(key) or self._cached(key) or self._compile(findings, key)
+        if program := self._known.get(key) or self._cached(key):
+            try:
+                return self._started(program, findings)
+            except ModelFileError as error:  # such as a plan for other kinds of GPU
+                warn(f"rebuilding from the graph, because {str(error).splitlines()[0]}")
+        return self._started(self._compile(findings, key), findings)
+
+    def _started(self, program: Program, findings: Findings) -> Build:
         runner = start_runner(program, self.target, self.cache, self.model_key, findings.limits)
         return Build(program, runner, self.precision, findings)
 

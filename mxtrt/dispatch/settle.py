@@ -18,7 +18,7 @@ from mxtrt.verify.mxnet import against_mxnet
 from mxtrt.verify.plain import against_plain
 
 PLAIN, MXNET = "the plain fp32 graph", "MXNet"
-_DRIFT_ROUNDS = (4, 32)  # how many places each round of repair moves to fp32
+_DRIFTING_PLACES = 4
 
 _log = logging.getLogger(__name__)
 
@@ -77,14 +77,12 @@ def _trials(
         ).network
         pinned, limits = overflows(network, inputs)
         yield replace(findings, fp32_nodes=sorted(pinned), limits=limits)
-        findings = replace(findings, tf32=False)  # TF32 is no finer than fp16
-        for count in _DRIFT_ROUNDS:
-            if more := drifting(network, inputs, pinned, count):
-                pinned |= more
-                yield replace(findings, fp32_nodes=sorted(pinned), limits=limits)
+        if worst := drifting(network, inputs, pinned, _DRIFTING_PLACES):
+            # TF32 multiplies no more finely than fp16, so these few get exact products.
+            yield replace(findings, fp32_nodes=sorted(pinned | worst), limits=limits, tf32=False)
+        # Otherwise the error is spread over many nodes.
         everything = pinned | {op.origin for op in half_ops(programs.converted.network)}
-        yield replace(findings, fp32_nodes=sorted(everything))
-        return
+        findings = replace(findings, fp32_nodes=sorted(everything))
     yield findings
     if programs.target.gpu:
         yield replace(findings, tf32=False)

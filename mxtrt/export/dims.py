@@ -100,7 +100,7 @@ Dim = int | Size
 
 
 def product(dims: Iterable[Dim]) -> Dim:
-    return math.prod(dims)  # type: ignore[arg-type]
+    return math.prod(dims)
 
 
 def smaller(a: Dim, b: Dim) -> Dim:

@@ -30,19 +30,16 @@ def treats_samples_apart(network: Network) -> bool:
     """`network` must have BATCH as the first size of every input, and no other dynamic size."""
     sizes: set[Value] = set()  # values computed from the batch size
     for op in network.ops:
-        from_sizes = [value for value in op.operands if value in sizes]
-        batched = [value for value in op.operands if not value.is_static]
-        if op.kind == "Shape" or (
-            from_sizes
-            and all(v in sizes or v.const is not None for v in op.operands)
-            and op.outputs[0].is_static
-        ):
+        from_sizes = sizes.intersection(op.operands)
+        only_sizes = all(value in sizes or value.const is not None for value in op.operands)
+        if op.kind == "Shape" or (from_sizes and only_sizes and op.outputs[0].is_static):
             sizes.update(op.outputs)
-        elif from_sizes and (op.kind not in _TAKES_SIZES or op.operands[0] in sizes):
+            continue
+        if from_sizes and (op.kind not in _TAKES_SIZES or op.operands[0] in sizes):
             return False
-        elif batched or from_sizes:
-            if not all(_axis(value) is not None for value in op.outputs) or not _keeps_apart(op):
-                return False
+        is_batched = from_sizes or not all(value.is_static for value in op.operands)
+        if is_batched and (None in map(_axis, op.outputs) or not _keeps_apart(op)):
+            return False
     return all(_axis(value) == 0 for value in network.outputs.values())
 
 

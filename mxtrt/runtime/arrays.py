@@ -181,7 +181,7 @@ class NDArrays(Kind):
             return array.asnumpy()
         dtype = np.dtype(array.dtype)
         memory = (ctypes.c_byte * (array.size * dtype.itemsize)).from_address(self._address(array))
-        memory.owner = array  # type: ignore[attr-defined]
+        memory.owner = array
         return np.ndarray(array.shape, dtype, memory)
 
     def from_numpy(self, array: np.ndarray) -> Any:

@@ -79,7 +79,7 @@ class Context:
 
     def own(self, owner: object, free: Callable[[Any], Any], handle: Any, *keep: object) -> Any:
         """Return `handle`, and free it when `owner` goes. `keep` lives until then."""
-        weakref.finalize(owner, self._free, free, handle, keep).atexit = False  # type: ignore[misc]
+        weakref.finalize(owner, self._free, free, handle, keep).atexit = False
         return handle
 
     def allocate(self, owner: object, size: int) -> int:

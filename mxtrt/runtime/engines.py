@@ -32,7 +32,8 @@ class Engine:
         self._stored_bytes, self._compiled = 0, None
 
         # Where there is a runtime configuration, a lane's engines can share their scratch memory.
-        self.config = getattr(engine, "create_runtime_config", lambda: None)()
+        make_config: Any = getattr(engine, "create_runtime_config", lambda: None)
+        self.config = make_config()
         if self.config:
             by_caller = trt.ExecutionContextAllocationStrategy.USER_MANAGED
             self.config.set_execution_context_allocation_strategy(by_caller)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from mxtrt.engine.cache import Cache
-from mxtrt.engine.library import is_rtx
+from mxtrt.engine.library import RTX_GPUS, is_rtx
 from mxtrt.errors import DeviceError
 from mxtrt.program import ENGINE, MXNET, Program
 from mxtrt.runtime.arrays import Kind
@@ -28,9 +28,6 @@ MAX_CALLS = 8  # at once; further threads wait their turn
 MAX_DEPTH = 6
 CHUNKS_IN_FLIGHT = 4
 _PIPELINE_SHARE = 8  # a pipeline's lanes may take an eighth of the GPU's memory
-
-# Programmatic dependent launch starts at 9.0, and of those GPUs TensorRT-RTX supports only 12.x.
-_RTX_SAFE_MAJOR = 12
 
 Shapes = tuple[Shape, ...]
 
@@ -74,7 +71,7 @@ class GpuRunner(Runner):
                 for index, segment in enumerate(program.segments)
             ]
         kernels = Kernels(self._context, gpu.capability, cache)
-        races = is_rtx() and gpu.capability[0] != _RTX_SAFE_MAJOR
+        races = is_rtx() and gpu.capability not in RTX_GPUS
         self._loaded = Loaded(program, parts, self._context, kernels, races, limits or {})
         self._idle: OrderedDict[Shapes, list[Lane]] = OrderedDict()
         self._pools: OrderedDict[int, ResultPool] = OrderedDict()

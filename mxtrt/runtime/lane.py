@@ -126,7 +126,7 @@ class Lane:
         return self._context.read(buffer.address, buffer.shape, buffer.dtype, self.stream)
 
     def _record(self) -> list[Step]:
-        """One CUDA graph for each run of segments that can be captured, and the rest as they are."""
+        """One CUDA graph for each run of segments that can be captured; the rest as they are."""
         marked = [
             (self._is_capturable(index, segment), step)
             for index, segment in enumerate(self._loaded.program.segments)

@@ -1,6 +1,9 @@
 """Files, Pillow images and arrays as 8-bit colour pixels."""
 
 import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -8,6 +11,7 @@ import numpy as np
 from mxtrt.errors import InputError
 
 MAX_PIXELS = 80_000_000
+_strictness = threading.Lock()
 
 
 def read_image(image: Any) -> np.ndarray:
@@ -40,10 +44,26 @@ def pillow() -> Any:
     return Image
 
 
+@contextmanager
+def _whole_files_only() -> Iterator[None]:
+    """Importing GluonCV tells Pillow to fill in the missing part of a cut file, silently."""
+    from PIL import ImageFile
+
+    if not (ImageFile.LOAD_TRUNCATED_IMAGES or _strictness.locked()):
+        yield
+        return
+    with _strictness:
+        lenient, ImageFile.LOAD_TRUNCATED_IMAGES = ImageFile.LOAD_TRUNCATED_IMAGES, False
+        try:
+            yield
+        finally:
+            ImageFile.LOAD_TRUNCATED_IMAGES = lenient
+
+
 def _from_file(path: str | os.PathLike[str]) -> np.ndarray:
     images = pillow()
     try:
-        with images.open(path) as picture:
+        with _whole_files_only(), images.open(path) as picture:
             return _from_picture(picture, os.fspath(path))
     except images.DecompressionBombError:
         raise _too_large(os.fspath(path)) from None

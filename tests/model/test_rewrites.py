@@ -137,7 +137,7 @@ def test_sorting_stops_early_only_along_its_axis(axis, count):
 
 
 def with_heads_as_input(graph, shape, scale):
-    """What follows the last convolutions, fed from one input, so that both sides get equal scores."""
+    """What follows the last convolutions, fed from one input, so that both get equal scores."""
     from mxtrt.ops.lower import lower
 
     values, net, used = lower(graph, {"data": shape}).values, nets.Net(), 0

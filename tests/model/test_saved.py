@@ -72,6 +72,16 @@ def test_engines_from_another_tensorrt_are_rebuilt(tmp_path):
     assert_close(model(X), expected(nets.small_cnn(), data=X), 2e-3)
 
 
+@pytest.mark.gpu
+def test_an_engine_that_does_not_load_is_rebuilt(tmp_path):
+    mxtrt.accelerate(nets.small_cnn(), shapes={"data": X.shape}).save(tmp_path / "model")
+    manifest, blobs = read_archive(tmp_path / "model")
+    write_archive(tmp_path / "model", manifest, {**blobs, "build0/segment0": b"no plan"})
+    with pytest.warns(mxtrt.MxtrtWarning, match="rebuilding from the graph"):
+        model = mxtrt.load(tmp_path / "model", cache=False)
+    assert_close(model(X), expected(nets.small_cnn(), data=X), 2e-3)
+
+
 def test_loading_imports_no_mxnet():
     code = (
         "import sys, mxtrt; mxtrt.load(sys.argv[1], ctx='cpu'); assert 'mxnet' not in sys.modules"

@@ -88,7 +88,9 @@ def test_what_is_no_image(image, message):
         read_image(image)
 
 
-def test_cut_and_oversized_files(tmp_path):
+@pytest.mark.parametrize("lenient", [False, True], ids=["plain", "after GluonCV"])
+def test_cut_and_oversized_files(tmp_path, monkeypatch, lenient):
+    monkeypatch.setattr("PIL.ImageFile.LOAD_TRUNCATED_IMAGES", lenient)
     Image.fromarray(np.tile(RGB, (20, 20, 1))).save(path := tmp_path / "cut.jpg")
     path.write_bytes(path.read_bytes()[:2000])
     with pytest.raises(InputError, match="file is whole"):
