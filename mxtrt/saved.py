@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from mxtrt.dispatch.build import Findings
@@ -18,7 +18,7 @@ from mxtrt.graph.symbol_json import dump_symbol, parse_symbol
 from mxtrt.prepared import Prepared, Signature
 from mxtrt.program import Blob, Program
 from mxtrt.shapes import ShapeRange, ShapesArgument, parse_shapes
-from mxtrt.version import __version__
+from mxtrt.version import revision
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Saved:
     builds: Sequence[Stored] = ()
     engine_kind: str = ""
     gpu: str = ""
-    version: str = __version__
+    version: str = field(default_factory=revision)
 
     def pack(self) -> tuple[dict[str, Any], dict[str, Blob]]:
         graph = self.prepared.graph
@@ -71,7 +71,7 @@ class Saved:
                     build["for_chunks"],
                 )
                 for index, build in enumerate(manifest["builds"])
-                if manifest["mxtrt"] == __version__
+                if manifest["mxtrt"] == revision()
             ]
             origin = manifest["engine_kind"], manifest["gpu"], manifest["mxtrt"]
             return cls(Prepared(graph, signature, limits), manifest["precision"], builds, *origin)
@@ -106,10 +106,10 @@ def restore(
 def _fitting(saved: Saved, name: str, target: Target) -> Sequence[Stored]:
     if not target.gpu or not saved.engine_kind:
         return []
-    if (saved.engine_kind, saved.version) != (target.engine_kind, __version__):
+    if (saved.engine_kind, saved.version) != (target.engine_kind, revision()):
         warn(
             f"{name} has engines from {saved.engine_kind} and mxtrt {saved.version}, and this is "
-            f"{target.engine_kind} and mxtrt {__version__}; rebuilding from its graph"
+            f"{target.engine_kind} and mxtrt {revision()}; rebuilding from its graph"
         )
         return []
     if saved.gpu == target.gpu.name:

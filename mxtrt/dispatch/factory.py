@@ -3,21 +3,26 @@
 import gc
 import logging
 import time
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mxtrt.dispatch.build import Build, Factory, Findings, Sample, Shapes
 from mxtrt.dispatch.programs import Programs
 from mxtrt.dispatch.target import Target
 from mxtrt.engine.cache import Cache, content_key
-from mxtrt.errors import warn
+from mxtrt.errors import GraphError, InputError, UnsupportedGraphError, warn
 from mxtrt.graph.core import Graph
 from mxtrt.graph.symbol_json import dump_symbol
 from mxtrt.program import MXNET, Program
 from mxtrt.shapes import Ranges
-from mxtrt.version import __version__
+from mxtrt.version import revision
+
+if TYPE_CHECKING:
+    from mxtrt.ops.lower import Lowered
 
 _log = logging.getLogger(__name__)
 
@@ -44,6 +49,8 @@ class GraphFactory(Factory):
     against_mxnet: bool
     stored: Sequence[Stored] = ()
     _warned: set[str] = field(default_factory=set)
+    _facts: dict[str, bool] = field(default_factory=dict)
+    _fitting: deque[Shapes] = field(default_factory=lambda: deque(maxlen=1024))
 
     def build(self, ranges: Ranges, precision: str, sample: Sample, last: Build | None) -> Build:
         started = time.perf_counter()
@@ -82,30 +89,68 @@ class GraphFactory(Factory):
         return replace(build, final=final, seconds=seconds, reused=reused)
 
     def may_widen(self, shapes: Shapes) -> bool:
-        from mxtrt.ops.lower import lower
+        return not self._lower(shapes).fallbacks
 
-        return not lower(self.graph, dict(zip(self.input_types, shapes)), fallback=True).fallbacks
+    def check_fit(self, ranges: Ranges, shapes: Shapes) -> None:
+        """An engine for a range clips and broadcasts where MXNet would refuse a size.
+
+        Only a lowering at fixed sizes refuses as MXNet does, and it is slow. So it is left out for
+        a range that fits at both ends and one step from its start.
+        """
+        if all(limit.is_static for limit in ranges.values()) or shapes in self._fitting:
+            return
+        if not self._fact(lambda: all(map(self._fits, _probes(ranges))), "fits", repr(ranges)):
+            with suppress(UnsupportedGraphError):
+                self._lower(shapes)
+            self._fitting.append(shapes)
 
     def treats_samples_apart(self, shapes: Shapes) -> bool:
         if not all(shapes) or len({shape[0] for shape in shapes}) != 1:
             return False
         rest = {name: shape[1:] for name, shape in zip(self.input_types, shapes)}
-        key = self._key("samples", repr(rest))
-        if entry := self.cache.get(key):
-            return entry[0]["apart"]
-        from mxtrt.compiler import is_per_sample
 
-        apart = is_per_sample(self.graph, rest)
-        self.cache.put(key, {"apart": apart}, {})
-        return apart
+        def prove() -> bool:
+            from mxtrt.compiler import is_per_sample
+
+            return is_per_sample(self.graph, rest)
+
+        return self._fact(prove, "apart", repr(rest))
+
+    def _fact(self, find: Callable[[], bool], *about: str) -> bool:
+        """Cached, so that a warm start need not import the compiler."""
+        key = self._key(*about)
+        if key not in self._facts:
+            entry = self.cache.get(key)
+            self._facts[key] = entry[0]["holds"] if entry else find()
+            if not entry:
+                self.cache.put(key, {"holds": self._facts[key]}, {})
+        return self._facts[key]
+
+    def _lower(self, shapes: Shapes) -> "Lowered":
+        from mxtrt.ops.lower import lower
+
+        return lower(self.graph, dict(zip(self.input_types, shapes)), fallback=True)
+
+    def _fits(self, shapes: Shapes) -> bool:
+        try:
+            self._lower(shapes)
+        except (GraphError, InputError):
+            return False
+        return True
 
     def _key(self, *parts: str) -> str:
-        return content_key(__version__, self._digest, *parts)
+        return content_key(revision(), self._digest, *parts)
 
     @cached_property
     def _digest(self) -> str:
         weights: list[Any] = [part for item in self.graph.params.items() for part in item]
         return content_key(dump_symbol(self.graph), *self.graph.output_names, *weights)
+
+
+def _probes(ranges: Ranges) -> list[Shapes]:
+    limits = list(ranges.values())
+    above_min = tuple(tuple(min(a + 1, b) for a, b in zip(r.min, r.max)) for r in limits)
+    return [tuple(r.min for r in limits), above_min, tuple(r.max for r in limits)]
 
 
 def _warn_of_mxnet_nodes(program: Program, warned: set[str]) -> None:

@@ -120,6 +120,14 @@ def test_a_warm_cache_never_serves_another_model(ctx, tmp_path):
     assert again.from_cache == (ctx != "cpu")
 
 
+def test_the_cache_does_not_outlive_the_code(tmp_path, monkeypatch):
+    mxtrt.accelerate(nets.small_cnn(), ctx="cpu", cache=tmp_path)(X)
+    before = set(tmp_path.iterdir())
+    monkeypatch.setattr("mxtrt.dispatch.factory.revision", lambda: "0.1.0+00000000")
+    mxtrt.accelerate(nets.small_cnn(), ctx="cpu", cache=tmp_path)(X)
+    assert len(set(tmp_path.iterdir()) - before) == len(before) > 0
+
+
 def test_a_damaged_or_unwritable_cache_stops_nothing(ctx, tmp_path):
     wanted = mxtrt.accelerate(nets.small_cnn(), ctx=ctx, cache=tmp_path)(X)
     for entry in tmp_path.iterdir():
