@@ -6,15 +6,17 @@ from mxtrt.program import KERNELS
 
 BATCH = Term(1, ("batch",))
 
-# Whatever these do along the batch axis changes its size, which is then no longer BATCH.
-_PLAIN = {
+# Whatever these two kinds do along the batch axis changes its size, which is then no longer BATCH.
+_BROADCASTING = {
     *("Abs", "Add", "And", "Cast", "Ceil", "Clip", "Concat", "Cos", "Div", "Elu", "Equal", "Erf"),
     *("Exp", "Floor", "Greater", "GreaterOrEqual", "HardSigmoid", "HardSwish", "Identity"),
     *("LeakyRelu", "Less", "LessOrEqual", "Log", "Max", "Min", "Mod", "Mul", "Neg", "Not", "Or"),
     *("Pow", "PRelu", "Reciprocal", "Relu", "Round", "Selu", "Sigmoid", "Sign", "Sin", "Softplus"),
-    *("Softsign", "Sqrt", "Squeeze", "Sub", "Sum", "Tanh", "Transpose", "Unsqueeze", "Where"),
+    *("Softsign", "Sqrt", "Sub", "Sum", "Tanh", "Where", "Expand", "Split", "Tile"),
+}
+_MOVING_AXES = {
     *("ArgMax", "ArgMin", "ReduceL1", "ReduceL2", "ReduceMax", "ReduceMean", "ReduceMin"),
-    *("ReduceProd", "ReduceSum", "ReduceSumSquare", "Expand", "Split", "Tile", "MatMul", "Gemm"),
+    *("ReduceProd", "ReduceSum", "ReduceSumSquare", "Squeeze", "Transpose", "Unsqueeze"),
 }
 # These never mix their first axis.
 _BATCH_FIRST = {
@@ -53,11 +55,14 @@ def _keeps_apart(op: Op) -> bool:
     first, result = op.operands[0], op.outputs[0]
     before, after = _axis(first), _axis(result)
     if op.kind in ("MatMul", "Gemm") and after is not None:
-        return before == after or after < result.rank - 2
+        if after < result.rank - 2:
+            return _lines_up(op)
+        return before == after and all(value.is_static for value in op.operands[1:])
     if op.kind in _BATCH_FIRST:
         return before == after == 0 and all(_axis(v) in (0, None) for v in op.operands)
     if op.kind in _ALONG:
-        return before == after != op.attrs.get("axis", _ALONG[op.kind]) % first.rank
+        axis = op.attrs.get("axis", _ALONG[op.kind]) % first.rank
+        return before == after != axis and _lines_up(op)
     if op.kind in ("Reshape", "Flatten"):
         return before is not None and product(first.shape[:before]) == product(result.shape[:after])
     if op.kind == "LayerNormalization":
@@ -72,4 +77,10 @@ def _keeps_apart(op: Op) -> bool:
     if op.kind == "Pad":
         pads = op.operands[1].const
         return pads is not None and not pads.reshape(2, -1)[:, before].any()
-    return op.kind in _PLAIN
+    return op.kind in _MOVING_AXES or (op.kind in _BROADCASTING and _lines_up(op))
+
+
+def _lines_up(op: Op) -> bool:
+    """Whether all batch axes meet, so that none is broadcast against an axis of its own length."""
+    batched = [value for value in (*op.operands, *op.outputs) if BATCH in value.extents]
+    return len({value.extents[::-1].index(BATCH) for value in batched}) == 1
