@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from mxtrt.errors import InputError
+
+MAX_RANK, MAX_ELEMENTS = 8, 2**31 - 1  # TensorRT's own
 
 Shape = tuple[int, ...]
 ShapesArgument = Mapping[str, Sequence[int | Sequence[int]]]
@@ -61,7 +64,13 @@ def _parse_input(name: str, dims: Any) -> ShapeRange:
             f"shapes[{name!r}] is {dims!r}; each dimension must be a positive int, "
             "(min, max) or (min, opt, max), in rising order"
         ) from None
-    return ShapeRange(*(tuple(triple[i] for triple in triples) for i in range(3)))
+    limits = ShapeRange(*(tuple(triple[i] for triple in triples) for i in range(3)))
+    if len(triples) > MAX_RANK or math.prod(limits.opt) > MAX_ELEMENTS:
+        raise InputError(
+            f"shapes[{name!r}] is {dims!r}, but an input may have at most {MAX_RANK} dimensions "
+            f"and {MAX_ELEMENTS:,} elements. For a wide range, name the usual size: (min, opt, max)"
+        )
+    return limits
 
 
 def _parse_dim(dim: Any) -> tuple[int, int, int]:

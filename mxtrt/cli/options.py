@@ -13,7 +13,7 @@ import typer
 from typer import Argument, Option
 
 from mxtrt.errors import InputError
-from mxtrt.shapes import Ranges, parse_shapes
+from mxtrt.shapes import MAX_ELEMENTS, MAX_RANK, Ranges, parse_shapes
 
 if TYPE_CHECKING:
     from mxtrt.preprocess import Preprocess
@@ -151,7 +151,8 @@ def shapes_of(texts: Iterable[str]) -> Ranges:
             raise misuse(
                 "--shape",
                 f"{text!r} is not like data=1x3x416x416. After the input's name, each size is a "
-                "positive number, MIN:MAX or MIN:OPT:MAX, in rising order",
+                "positive number, MIN:MAX or MIN:OPT:MAX, in rising order. An input has at most "
+                f"{MAX_RANK} dimensions and {MAX_ELEMENTS:,} elements",
             )
         ranges |= found
     return ranges

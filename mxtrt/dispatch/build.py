@@ -63,6 +63,9 @@ class Factory(ABC):
         """Whether a range may be tried. Raises if the model cannot take `shapes` at all."""
         return False
 
+    def check_fit(self, ranges: Ranges, shapes: Shapes) -> None:  # noqa: B027
+        """Raises if `shapes` lie within `ranges`, yet the model cannot take them."""
+
     def treats_samples_apart(self, shapes: Shapes) -> bool:
         return False
 

@@ -37,6 +37,10 @@ class Builds:
         self.check(shapes)
         with self._lock:
             found = self.existing(shapes)
+            ranges = (
+                found.program.ranges if found else self._ranges(map(ShapeRange.exactly, shapes))
+            )
+            self.factory.check_fit(ranges, shapes)
             if found and found.final:
                 return self._keep(found, found, shapes)
             # A benchmark on constants must not pay for a look at each of its inputs.

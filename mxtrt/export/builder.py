@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mxtrt.export.dims import Dim, Size, larger, product, smaller
+from mxtrt.export.dims import Dim, Size, checked_length, larger, product, smaller
 from mxtrt.export.emitter import Emitter
 from mxtrt.export.values import FLOAT, INT32, UINT8, Value
 
@@ -145,7 +145,7 @@ class Builder(Emitter):
 
     def arange(self, count: Dim, dtype: np.dtype = FLOAT) -> Value:
         if isinstance(count, int):
-            return self.const(np.arange(count), dtype)
+            return self.const(np.arange(checked_length(count)), dtype)
         return self.cast(self.Range(0, count, 1, shape=[count]), dtype)
 
     def take_rows(self, table: Value, indices: Value) -> Value:

@@ -12,6 +12,8 @@ from typing import TYPE_CHECKING, NamedTuple, NoReturn
 if TYPE_CHECKING:
     from mxtrt.export.values import Value
 
+_LONGEST = 1 << 26  # a sequence is stored in the model, element by element
+
 
 class Unsupported(Exception):
     """Raised by a lowering for a case that it cannot express. The text gives the reason."""
@@ -101,6 +103,15 @@ Dim = int | Size
 
 def product(dims: Iterable[Dim]) -> Dim:
     return math.prod(dims)
+
+
+def checked_length(count: int) -> int:
+    """`count`, if a constant may be that long."""
+    if count < 0:
+        raise ValueError("its length would be negative")
+    if count > _LONGEST:
+        raise Unsupported(f"a length of {count} is over the limit of {_LONGEST}")
+    return count
 
 
 def smaller(a: Dim, b: Dim) -> Dim:

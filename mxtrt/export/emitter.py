@@ -81,6 +81,8 @@ class Emitter:
     def const(self, data: Any, dtype: np.dtype | None = None) -> Value:
         """A constant. Floats are float32 unless `dtype` says otherwise."""
         array = np.asarray(data)
+        if array.dtype == object:
+            raise ValueError("a number is too large for 64 bits")
         if dtype is None:
             dtype = FLOAT if array.dtype.kind == "f" else array.dtype
         if array.dtype.kind == "i" and not isinstance(data, (np.ndarray, np.generic)):

@@ -5,13 +5,11 @@ import math
 import numpy as np
 
 from mxtrt.export.builder import Builder, compute_type
-from mxtrt.export.dims import Dim, Unsupported, product
+from mxtrt.export.dims import Dim, Unsupported, checked_length, product
 from mxtrt.export.values import INT32, INT64, Value
 from mxtrt.ops.casts import TypeName
 from mxtrt.ops.joining import stack
 from mxtrt.ops.registry import lowering
-
-_LONGEST = 1 << 26  # a sequence is stored in the model, element by element
 
 
 @lowering("_full", ignores=["ctx"])
@@ -62,7 +60,7 @@ def arange(
         start, stop = 0, start
     if step == 0:
         raise ValueError("step must not be 0")
-    count = _length(math.ceil((stop - start) / step) * repeat)
+    count = checked_length(math.ceil((stop - start) / step) * repeat)
     return _sequence(g, count, start, step, repeat, compute_type(dtype))
 
 
@@ -90,12 +88,14 @@ def linspace(
     endpoint: bool = True,
     dtype: TypeName = "float32",
 ) -> Value:
-    return g.const(np.linspace(start, stop, _length(num), endpoint), compute_type(dtype))
+    return g.const(np.linspace(start, stop, checked_length(num), endpoint), compute_type(dtype))
 
 
 @lowering("_eye", ignores=["ctx"])
 def eye(g: Builder, *, N: int, M: int = 0, k: int = 0, dtype: TypeName = "float32") -> Value:
-    return g.cast(diagonal_mask(g, _length(N), _length(M or N), k), compute_type(dtype))
+    return g.cast(
+        diagonal_mask(g, checked_length(N), checked_length(M or N), k), compute_type(dtype)
+    )
 
 
 @lowering("_contrib_index_array")
@@ -130,11 +130,3 @@ def _sequence(
     turns = g.arange(count, INT32)
     values = g.cast(turns if repeat == 1 else turns / repeat, dtype)
     return values if (start, step) == (0, 1) else values * step + start
-
-
-def _length(count: int) -> int:
-    if count < 0:
-        raise ValueError("its length would be negative")
-    if count > _LONGEST:
-        raise Unsupported(f"a length of {count} is over the limit of {_LONGEST}")
-    return count

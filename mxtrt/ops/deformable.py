@@ -86,14 +86,15 @@ def _points(
     stride, dilate, pad = stride or (1, 1), dilate or (1, 1), pad or (0, 0)
     if data.rank != 4 or offset.rank != 4 or {len(x) for x in (kernel, stride, dilate, pad)} != {2}:
         raise ValueError("only two-dimensional images can be deformed")
-    taps = np.array(list(np.ndindex(kernel))) * dilate - pad
+    count = 2 * kernel[0] * kernel[1] * groups
     _, channels, height, width = offset.shape
     sizes = zip(data.shape[2:], kernel, stride, dilate, pad)
     wanted = [(size + 2 * p - d * (k - 1) - 1) // s + 1 for size, k, s, d, p in sizes]
-    pairs = zip((channels, height, width), (2 * len(taps) * groups, *wanted))
+    pairs = zip((channels, height, width), (count, *wanted))
     if any(isinstance(a, int) and isinstance(b, int) and a != b for a, b in pairs):
-        raise ValueError(f"needs {2 * len(taps) * groups} offsets for each cell of the result")
+        raise ValueError(f"needs {count} offsets for each cell of the result")
 
+    taps = np.array(list(np.ndindex(kernel))) * dilate - pad
     moves = g.reshape(offset, [data.shape[0] * groups, len(taps), 2, height, width])
     moves = g.Gather(g.move_axis(moves, 2, 4), [1, 0], axis=4)
     cells = g.reshape(cell_grid(g, offset), [height, width, 2]) * stride[::-1]

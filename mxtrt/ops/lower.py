@@ -61,12 +61,12 @@ def lower(graph: Graph, shapes: Extents, *, fallback: bool = False, loops: bool 
         return _Lowerer(graph, shapes, fallback, loops).run()
     except UnsupportedGraphError:
         raise
-    except GraphError:
-        _explain_layout(graph, shapes, fallback)
+    except GraphError as error:
+        _explain_layout(graph, shapes, fallback, str(error).splitlines()[:-1])
         raise
 
 
-def _explain_layout(graph: Graph, shapes: Extents, fallback: bool) -> None:
+def _explain_layout(graph: Graph, shapes: Extents, fallback: bool, cause: list[str]) -> None:
     """Raise a plainer error if the graph works once one input is laid out another way."""
     for name, given in shapes.items():
         shape = tuple(given)
@@ -84,7 +84,7 @@ def _explain_layout(graph: Graph, shapes: Extents, fallback: bool) -> None:
                 continue
             raise InputError(
                 f"input {name!r} of shape {shape} does not fit this model, but {guess} would: "
-                f"it {advice}"
+                f"it {advice}\nAs it is, " + "\n".join(cause)
             ) from None
 
 
@@ -155,7 +155,7 @@ class _Lowerer:
                 raise Unsupported(f"its output {min(absent)} is not available at inference")
         except Unsupported as reason:
             results = self._unsupported(node, inputs if ready else None, reason)
-        except (ValueError, ArithmeticError, IndexError) as error:
+        except (ValueError, ArithmeticError, IndexError, MemoryError) as error:
             self._raise_misfits()
             shapes = ", ".join(str(value.shape) for value in inputs if value)
             raise GraphError(
