@@ -112,7 +112,7 @@ def _segment(part: Part, ranges: Ranges, build: PlanBuilder | None) -> Segment:
             ENGINE, *names, attrs, build(network, {n: ranges[n] for n in names[0]}, label)
         )
     if op.kind != MXNET:
-        portable = b"" if build else serialize.to_bytes(primitives.portable(network))
+        portable = b"" if build else serialize.to_bytes(primitives.portable(network.detached()))
         return Segment(op.kind, *names, {**op.attrs, "node": op.origin}, portable)
     attrs = {
         "node": op.origin,

@@ -17,4 +17,7 @@ def cpu_session(model: bytes | str, *, transient: bool = False) -> Any:
         options.intra_op_num_threads = 0 if len(model) > _WORTH_THREADS else 1
         options.enable_cpu_mem_arena = False
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-    return ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    # ONNX Runtime 1.23 changes a pooling's result when it merges the padding before it.
+    return ort.InferenceSession(
+        model, options, providers=["CPUExecutionProvider"], disabled_optimizers=["Pad_Fusion"]
+    )

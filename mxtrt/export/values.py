@@ -137,6 +137,11 @@ class Network:
             readers[value].append(None)
         return readers
 
+    def detached(self) -> Network:
+        """A copy whose inputs have no producers, so that nothing added can reach behind them."""
+        fresh = {name: self.g.input(v.dtype, v.extents) for name, v in self.inputs.items()}
+        return self.rebuild(lambda op, operands: None, fresh)
+
     def rebuild(self, visit: Visitor, inputs: Mapping[str, Value] | None = None) -> Network:
         """A copy with ops replaced, inputs first. It is `self` where nothing changed."""
         moved = {self.inputs[name]: value for name, value in (inputs or {}).items()}

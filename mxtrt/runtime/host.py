@@ -34,11 +34,13 @@ def _in_onnx_runtime(segment: Segment, transient: bool) -> HostFunction:
 
     def run(arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
         try:
-            return session.run(None, dict(zip(segment.inputs, arrays)))
+            results = session.run(None, dict(zip(segment.inputs, arrays)))
         except Exception as error:  # ONNX Runtime's errors share no base class
             raise InputError(
                 f"the model cannot take inputs of shape {[a.shape for a in arrays]}: {error}\n"
                 "Use sizes and values that MXNet accepts too"
             ) from None
+        # Its int64 is NumPy's longlong, which MXNet does not know.
+        return [array.view(array.dtype.str) for array in results]
 
     return run

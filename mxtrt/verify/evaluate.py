@@ -18,9 +18,7 @@ def evaluate(
         return []
     inputs = {f"in{i}": value for i, value in enumerate(feeds)}
     wanted = replace(network, inputs=inputs, outputs={f"out{i}": v for i, v in enumerate(values)})
-    fresh = {name: network.g.input(value.dtype, value.extents) for name, value in inputs.items()}
-    wanted = wanted.rebuild(lambda op, operands: None, fresh)
-    program = assemble(Converted(wanted, {}, [], [], []), None)
+    program = assemble(Converted(wanted.detached(), {}, [], [], []), None)
     tensors = CpuRunner(program, transient=True).trace(list(feeds.values()))
     return [tensors[name] for name in wanted.outputs]
 
