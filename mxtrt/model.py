@@ -6,6 +6,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -43,6 +44,7 @@ class Model(DropIn):
         self._prepared, self._settings = prepared, settings
         self._open_routes: Routes | None = routes
         self._in_order = signature.positional == list(signature.input_types)
+        self._in_order &= not signature.nested_inputs
         self._seconds: float | None = None
 
     @classmethod
@@ -85,9 +87,9 @@ class Model(DropIn):
         try:
             try:
                 for batch in batches:
-                    arrays = self._arrange(*_as_arguments(batch))
+                    arrays = self._arrange(*_as_arguments(batch, self._signature.nested_inputs))
                     pending, depth = self._routes.call(Router.submit, arrays)
-                    flying.append(pending)
+                    flying.append(partial(_finish, pending, type(arrays[0])))
                     if finishing := len(flying) >= depth:
                         yield regroup(nesting, flying.popleft()())
                         finishing = False
@@ -138,9 +140,10 @@ class Model(DropIn):
 
     def _run(self, arrays: Sequence[Any], named: dict[str, Any]) -> list[Any]:
         started = time.perf_counter()
-        outputs = self._routes.call(Router.run, self._arrange(arrays, named))
+        arrays = self._arrange(arrays, named)
+        outputs = self._routes.call(Router.run, arrays)
         self._seconds = time.perf_counter() - started
-        return outputs
+        return _in_mode_of(type(arrays[0]), outputs)
 
     def _arrange(self, arrays: Sequence[Any], named: dict[str, Any]) -> Sequence[Any]:
         if self._in_order and not named and len(arrays) == len(self._signature.positional):
@@ -189,8 +192,17 @@ def _ready_routes(prepared: Prepared, settings: Settings) -> Routes:
     return routes
 
 
-def _as_arguments(batch: Any) -> tuple[Sequence[Any], dict[str, Any]]:
+def _in_mode_of(given: type, outputs: list[Any]) -> list[Any]:
+    """MXNet's NumPy mode has an array class of its own."""
+    return [x.as_np_ndarray() for x in outputs] if given.__module__ == "mxnet.numpy" else outputs
+
+
+def _finish(pending: Callable[[], list[Any]], given: type) -> list[Any]:
+    return _in_mode_of(given, pending())
+
+
+def _as_arguments(batch: Any, nested: bool) -> tuple[Sequence[Any], dict[str, Any]]:
     if isinstance(batch, Mapping):
         return (), dict(batch)
     is_several = isinstance(batch, (tuple, list)) and all(hasattr(x, "shape") for x in batch)
-    return (batch if is_several else (batch,)), {}
+    return (batch if is_several or nested else (batch,)), {}

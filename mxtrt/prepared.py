@@ -20,7 +20,8 @@ class Signature:
     """How a model is called, and what comes back.
 
     `positional` names the arrays of a positional call. `unused` names inputs, such as labels, that
-    may be given and are ignored.
+    may be given and are ignored. With `nested_inputs` the arrays come in lists, as a recurrent
+    block's states do.
     """
 
     input_types: dict[str, str]
@@ -29,9 +30,12 @@ class Signature:
     output_names: list[str]
     nesting: Nesting
     classes: list[str] | None = None
+    nested_inputs: bool = False
 
     def arrange(self, arrays: Sequence[Any], named: dict[str, Any]) -> list[Any]:
         """The arguments of a call, in the order of `input_types`."""
+        if self.nested_inputs:
+            arrays = _flatten(arrays)
         if len(arrays) > len(self.positional):
             raise InputError(f"got {len(arrays)} arrays, but the inputs are {self.positional}")
         given = dict(zip(self.positional, arrays))
@@ -48,6 +52,12 @@ class Signature:
             raise InputError(
                 f"no input is named {unknown}; the inputs are {list(self.input_types)}"
             )
+
+
+def _flatten(value: Any) -> list[Any]:
+    if isinstance(value, (list, tuple)):
+        return [array for part in value for array in _flatten(part)]
+    return [] if value is None else [value]
 
 
 @dataclass(frozen=True)
@@ -71,6 +81,8 @@ def prepare(
     names = required_inputs(graph, [*limits, *source.input_order])
     if not names:
         raise GraphError("the model has no input: every variable has a weight; name it in `shapes`")
+    if "" in names:
+        raise GraphError("an input of the model has an empty name; give its variable a name")
     # Gluon's export() numbers its inputs in call order, whichever the graph reads first.
     if all(re.fullmatch(r"data\d+", name) for name in names):
         names.sort(key=lambda name: int(name.removeprefix("data")))
@@ -89,6 +101,7 @@ def prepare(
         list(graph.output_names),
         source.nesting,
         None if source.classes is None else list(source.classes),
+        source.nested_inputs,
     )
     if outputs is not None:
         signature = replace(signature, nesting=plain_nesting(len(graph.outputs)))

@@ -9,8 +9,9 @@ import numpy as np
 from mxtrt.compiler import convert
 from mxtrt.dispatch.build import Build, Factory, Findings, Sample
 from mxtrt.dispatch.programs import Programs
-from mxtrt.errors import VerificationError
+from mxtrt.errors import GraphError, VerificationError, warn
 from mxtrt.export.precision import half_ops
+from mxtrt.program import MXNET as MXNET_SEGMENT
 from mxtrt.shapes import Ranges, ShapeRange
 from mxtrt.verify.half import drifting, overflows
 from mxtrt.verify.measure import TOLERANCES, Deviation
@@ -19,6 +20,7 @@ from mxtrt.verify.plain import against_plain
 
 PLAIN, MXNET = "the plain fp32 graph", "MXNet"
 _DRIFTING_PLACES = 4
+_IF_RANDOM = ". If a node draws random numbers, pass verify=False"
 
 _log = logging.getLogger(__name__)
 
@@ -45,11 +47,16 @@ def settle(factory: Factory, programs: Programs, sample: Sample, with_mxnet: boo
             break
         _log.info("%s is off by %.1e; trying more precision", found.where, found.error)
     else:
-        raise _disagreement(found, PLAIN)
+        in_mxnet = any(segment.kind == MXNET_SEGMENT for segment in build.program.segments)
+        raise _disagreement(found, PLAIN, _IF_RANDOM if in_mxnet else "")
     findings = replace(trial, error=found.error)
 
     if with_mxnet:
-        found = against_mxnet(programs.graph, inputs)
+        try:
+            found = against_mxnet(programs.graph, inputs)
+        except GraphError as error:  # such as a layer that MXNet has for GPUs alone
+            warn(f"the model was compared with {PLAIN} only, because {error}")
+            return replace(build, findings=findings)
         if found.error > TOLERANCES["fp32"]:
             raise _disagreement(found, MXNET)
         findings = replace(findings, mxnet_error=found.error, references=[PLAIN, MXNET])
@@ -59,10 +66,8 @@ def settle(factory: Factory, programs: Programs, sample: Sample, with_mxnet: boo
 def made_up(input_types: Mapping[str, str], ranges: Ranges) -> list[np.ndarray]:
     """Seeded inputs. Numbers in [0, 1) are valid as pixels, and as indices too."""
     rng = np.random.default_rng(0)
-    return [
-        (rng.random(ranges[name].opt, np.float32) * (256 if dtype == "uint8" else 1)).astype(dtype)
-        for name, dtype in input_types.items()
-    ]
+    drawn = [(rng.random(ranges[name].opt, np.float32), t) for name, t in input_types.items()]
+    return [(x * 256 if t == "uint8" else x).astype(t, copy=False) for x, t in drawn]
 
 
 def _trials(
@@ -95,8 +100,8 @@ def _compared(build: Build) -> list[str]:
     return [*program.input_types, *program.outputs, *inner]
 
 
-def _disagreement(found: Deviation, reference: str) -> VerificationError:
+def _disagreement(found: Deviation, reference: str, advice: str = "") -> VerificationError:
     return VerificationError(
         f"the model disagrees with {reference}: {found.where} has a relative error of "
-        f"{found.error:.1e}. `mxtrt compare` names the first node where they part"
+        f"{found.error:.1e}. `mxtrt compare` names the first node where they part{advice}"
     )

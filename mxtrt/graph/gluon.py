@@ -1,6 +1,7 @@
 """Tracing a Gluon block to a symbol, without changing the block."""
 
 import inspect
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -16,6 +17,7 @@ class Trace(NamedTuple):
     symbol: Any
     nesting: Nesting
     inputs: tuple[str, ...]
+    nested_inputs: bool
 
 
 def regroup(nesting: Nesting, flat: Sequence[Any]) -> Any:
@@ -34,7 +36,7 @@ def trace(block: Any, input_count: int | None) -> Trace:
     """Calls `block` for inference on symbols that are named as `export()` names them."""
     import mxnet as mx
 
-    names = _input_names(block, input_count)
+    arguments, names = _arguments(block, input_count)
     inputs = [mx.sym.var(name) for name in names]
     if hasattr(mx, "npx") and mx.npx.is_np_array():
         inputs = [symbol.as_np_ndarray() for symbol in inputs]
@@ -54,7 +56,7 @@ def trace(block: Any, input_count: int | None) -> Trace:
 
     try:
         with mx.autograd.pause(train_mode=False), mx.name.NameManager():
-            nesting = flatten(block(*inputs))
+            nesting = flatten(block(*regroup(arguments, inputs)))
         if not flat:
             raise TypeError("it returns no array")
     except Exception as error:  # The block is the caller's own code.
@@ -63,17 +65,41 @@ def trace(block: Any, input_count: int | None) -> Trace:
             f"{type(error).__name__}: {error}\nMake it a HybridBlock that runs after hybridize(), "
             "and run it once that way if it takes another number of inputs."
         ) from error
-    return Trace(mx.sym.Group(flat), nesting, names)
+    return Trace(mx.sym.Group(flat), nesting, names, arguments != list(range(len(names))))
 
 
-def _input_names(block: Any, count: int | None) -> tuple[str, ...]:
+def _arguments(block: Any, count: int | None) -> tuple[Nesting, tuple[str, ...]]:
+    """How the block's call nests its inputs, and their names."""
     from mxnet.gluon import SymbolBlock
 
-    traced = [symbol.name for symbol in (getattr(block, "_cached_graph", ()) or [()])[0]]
     if isinstance(block, SymbolBlock):
-        return tuple(traced)
-    count = count or len(traced) or _required_inputs(block)
-    return ("data",) if count == 1 else tuple(f"data{index}" for index in range(count))
+        names = tuple(symbol.name for symbol in block._cached_graph[0])
+        return list(range(len(names))), names
+    numbers = itertools.count()
+
+    def number(form: Any) -> Nesting:
+        if isinstance(form, (list, tuple)):
+            return [number(part) for part in form]
+        return None if form == -1 else next(numbers)
+
+    arguments = number([0] * count if count else _input_format(block))
+    count = next(numbers)
+    return arguments, ("data",) if count == 1 else tuple(f"data{index}" for index in range(count))
+
+
+def _input_format(block: Any) -> list[Any]:
+    """As Gluon notes a call: 0 for an array, -1 for None, and lists of these."""
+    from mxnet.gluon.rnn import RecurrentCell
+
+    if isinstance(block, RecurrentCell):
+        return [0, [0] * len(block.state_info())]
+    if hasattr(block, "state_info"):  # a recurrent layer, which notes if its last call had states
+        states = -1 if getattr(block, "skip_states", True) else [0] * len(block.state_info())
+        lengths = [0] if getattr(block, "_use_sequence_length", False) else []
+        return [0, states, *lengths]
+    if getattr(block, "_cached_graph", ()):
+        return block._in_format
+    return [0] * _required_inputs(block)
 
 
 def _required_inputs(block: Any) -> int:

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from mxtrt.errors import GraphError, InputError, ModelFileError
-from mxtrt.graph.core import Graph
+from mxtrt.graph.attrs import DTYPES
+from mxtrt.graph.core import Graph, Node
 from mxtrt.graph.files import MAX_SYMBOL_BYTES, newest_params, read_file, symbol_path
 from mxtrt.graph.gluon import Nesting, plain_nesting, regroup, trace
 from mxtrt.graph.symbol_json import parse_symbol
@@ -35,6 +36,7 @@ class Source:
     input_order: tuple[str, ...] = ()
     shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     from_mxnet: bool = False
+    nested_inputs: bool = False
 
 
 def read_source(
@@ -114,7 +116,7 @@ def _weighted(graph: Graph, params: Any, aux_params: Any) -> Graph:
 
 
 def _from_block(block: Any, input_count: int | None) -> Source:
-    symbol, nesting, inputs = trace(block, input_count)
+    symbol, nesting, inputs, nested = trace(block, input_count)
     graph = graph_of_symbol(symbol)
     # A SymbolBlock takes the label of a training head for a parameter, and never fills it.
     used = {
@@ -123,8 +125,17 @@ def _from_block(block: Any, input_count: int | None) -> Source:
         if parameter.name in graph.inputs
         and not (parameter.name.endswith("label") and parameter._data is None)
     }
-    graph = graph.with_params(read_weights(used))
-    return Source(graph, nesting, _classes(block), inputs, from_mxnet=True)
+    weights = read_weights(used)
+
+    def retype(_: Node, node: Node) -> Node:
+        """A parameter keeps the variable of its first use, which cast() does not reach."""
+        if not node.is_variable or node.name not in weights:
+            return node
+        flag = DTYPES.index(weights[node.name].dtype)
+        return replace(node, attrs={**node.attrs, "__dtype__": str(flag)})
+
+    graph = graph.rebuild(retype).with_params(weights)
+    return Source(graph, nesting, _classes(block), inputs, from_mxnet=True, nested_inputs=nested)
 
 
 def _classes(block: Any) -> tuple[str, ...] | None:

@@ -87,7 +87,8 @@ class Request:
             )
         graph, signature = self.saved.prepared.graph, self.saved.prepared.signature
         classes = None if signature.classes is None else tuple(signature.classes)
-        return Source(graph, signature.nesting, classes, tuple(signature.positional))
+        order, nested = tuple(signature.positional), signature.nested_inputs
+        return Source(graph, signature.nesting, classes, order, nested_inputs=nested)
 
     @cached_property
     def prepared(self) -> Prepared:

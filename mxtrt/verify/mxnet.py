@@ -31,6 +31,7 @@ def against_mxnet(graph: Graph, inputs: Mapping[str, np.ndarray]) -> Deviation:
     values = [lowered.values[edge] for edge in compared]
     handed = {lowered.values[edge]: array for edge, array in zip(chosen, results[len(compared) :])}
     ours = evaluate(lowered.network, values, feeds_of(lowered.network, inputs) | handed)
+    ours = [np.atleast_1d(a) if b.ndim else a for a, b in zip(ours, results)]  # MXNet has no rank 0
     stepped = stepped_values(lowered.network)
     return max(
         Deviation(relative_error(a, b, stepped=value in stepped), output_name(edge))
