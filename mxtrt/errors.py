@@ -30,6 +30,10 @@ class GraphError(MxtrtError):
     """The graph, its weights and its input shapes do not fit together."""
 
 
+class TooLargeError(GraphError):
+    """The weights are more than ONNX Runtime can take from memory."""
+
+
 class InputError(MxtrtError):
     """An argument, or an array given to a model, is not usable."""
 

@@ -14,7 +14,7 @@ from mxtrt.dispatch.target import engine_kind
 from mxtrt.engine.archive import write_archive
 from mxtrt.engine.cache import open_cache
 from mxtrt.engine.library import is_rtx
-from mxtrt.errors import InputError
+from mxtrt.errors import InputError, TooLargeError, warn
 from mxtrt.export import primitives, serialize
 from mxtrt.export.semantics import OPSET
 from mxtrt.files import PathLike, atomic_write
@@ -124,6 +124,10 @@ def _converted(
     converted, findings = convert(prepared.graph, prepared.limits, **options), Findings()
     if precision == "fp16":
         inputs = dict(zip(types, made_up(types, prepared.limits)))
-        pinned, limits = overflows(converted.network, inputs)
-        findings = Findings(sorted(pinned), limits=limits)
+        try:
+            pinned, limits = overflows(converted.network, inputs)
+        except TooLargeError:
+            warn("a model over 2 GB cannot be checked for fp16 overflow; check its outputs")
+        else:
+            findings = Findings(sorted(pinned), limits=limits)
     return converted.in_precision(precision, findings.fp32_nodes), findings

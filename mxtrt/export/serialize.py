@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from mxtrt.errors import GraphError
+from mxtrt.errors import TooLargeError
 from mxtrt.export import semantics
 from mxtrt.export.dims import Term
 from mxtrt.export.values import Body, Network, Op, Value, ops_between
@@ -25,7 +25,7 @@ Chunks = list[bytes | memoryview]
 def to_bytes(network: Network) -> bytes:
     chunks = _Writer(network).chunks()
     if _length(chunks) > PROTOBUF_LIMIT:
-        raise GraphError(
+        raise TooLargeError(
             "this model's weights are over 2 GB, the limit for running or verifying it on the CPU; "
             "use a GPU with verify=False, or export_onnx()"
         )

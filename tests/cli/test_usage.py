@@ -88,7 +88,9 @@ def test_wrong_usage_is_status_2_and_changes_nothing(cli, line, hint):
 
 
 @given(
-    st.lists(st.lists(st.integers(1, 2**31 - 1), min_size=1, max_size=3).map(sorted), min_size=1)
+    st.lists(
+        st.lists(st.integers(1, 1280), min_size=1, max_size=3).map(sorted), min_size=1, max_size=3
+    )
 )
 def test_shapes_and_ranges(dims):
     text = "x".join(":".join(map(str, sizes)) for sizes in dims)

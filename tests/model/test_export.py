@@ -10,7 +10,7 @@ import mxtrt
 from mxtrt.compiler import assemble, convert, plan_builder
 from mxtrt.engine.cache import Cache
 from mxtrt.engine.plans import plan_header
-from mxtrt.errors import InputError
+from mxtrt.errors import InputError, MxtrtWarning
 from mxtrt.export import serialize
 from mxtrt.graph.core import variable
 from mxtrt.graph.symbol_json import parse_symbol
@@ -135,3 +135,13 @@ def test_every_operator_builds(case):
 def test_kernels_compile(name, capability):
     pytest.importorskip("cuda.core")
     assert cubin(name, capability, Cache(None)).startswith(b"\x7fELF")
+
+
+def test_a_model_too_large_to_run_still_exports_in_fp16(tmp_path, monkeypatch):
+    graph, x = nets.small_cnn(), nets.noise(1, 3, 16, 16)
+    with monkeypatch.context() as patch, pytest.warns(MxtrtWarning, match="fp16 overflow"):
+        patch.setattr(serialize, "PROTOBUF_LIMIT", 5000)
+        path = mxtrt.export_onnx(
+            graph, path=tmp_path / "m.onnx", shapes={"data": x.shape}, precision="fp16"
+        )
+    nets.assert_close(run(path, x), expected(graph, data=x), 2e-2)
