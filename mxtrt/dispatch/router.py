@@ -17,6 +17,7 @@ from mxtrt.shapes import Ranges
 # chunks than this many bytes of input would leave the GPU idle, and larger ones overlap too little.
 CHUNKS, CHUNK_BYTES = 4, (2 << 20, 64 << 20)
 _MAX_REMEMBERED = 1024
+_EXACT_INTEGERS = {"float32": 2**24, "int32": 2**31 - 1}
 
 
 class Router:
@@ -83,7 +84,19 @@ class Router:
     def _on_host(self, arrays: Sequence[Any]) -> list[np.ndarray]:
         inputs = on_host(self.names, arrays)
         self._check_types(inputs)
+        for index, array in enumerate(inputs):
+            if array.dtype.kind != "f" and array.size:
+                self._check_fit(self.names[index], array)
         return inputs
+
+    def _check_fit(self, name: str, integers: np.ndarray) -> None:
+        wanted = self.factory.input_types[name]
+        limit = _EXACT_INTEGERS.get(wanted)
+        if limit and integers.itemsize > 2 and max(-int(integers.min()), integers.max()) > limit:
+            raise InputError(
+                f"input {name!r} is held as {wanted}, which would change integers beyond "
+                f"{limit:,}; declare its type in the symbol, as in mx.sym.var(name, dtype='int64')"
+            )
 
     def _check_types(self, arrays: Sequence[Any]) -> None:
         for index in self._whole_numbers:

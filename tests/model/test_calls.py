@@ -67,6 +67,16 @@ def test_declared_types_come_back(ctx):
         model(np.arange(6) + 0.5)
 
 
+@pytest.mark.parametrize(("declared", "largest"), [({}, 2**24), ({"__dtype__": 4}, 2**31 - 1)])
+def test_integers_are_never_rounded_on_the_way_in(declared, largest):
+    net = nets.Net()
+    model = mxtrt.accelerate(net.graph(net("_copy", variable("data", **declared))), ctx="cpu")
+    assert model(np.array([1, largest])).tolist() == [1, largest]
+    for beyond in largest + 1, -largest - 2:
+        with pytest.raises(InputError, match="would change integers"):
+            model(np.array([1, beyond]))
+
+
 def test_ndarrays_in_give_ndarrays_out(ctx):
     mx = pytest.importorskip("mxnet")
     model = mxtrt.accelerate(nets.small_cnn(), ctx=ctx)
