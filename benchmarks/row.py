@@ -30,7 +30,8 @@ from mxtrt.vision import RetinaFace
 
 ROTATION = 3  # sets of inputs
 MAPPED = 48  # images in one timed model.map
-_BEST = 50
+_BEST = 50  # detections that are compared
+_WRONG = 0.1  # a relative error that no rounding explains; smaller ones are reported
 _WARM_START = """
 import time; started = time.perf_counter()
 import sys, numpy, mxtrt
@@ -127,6 +128,8 @@ class Contest:
         measure = _detection_error if self.is_detector else relative_error
         pairs = zip(self._last_sample(outputs), self.expected, strict=True)
         self.errors[name] = max(measure(got, want) for got, want in pairs)
+        if self.errors[name] > _WRONG and name != "by hand":  # its engine is checked as "expert"
+            raise AssertionError(f"{self.row}: {name} is off by {self.errors[name]:.1e}")
         torch.cuda.empty_cache()  # other rows are being prepared meanwhile
 
     def _add_model(self, name: str, **options: Any) -> mxtrt.Model:

@@ -13,6 +13,7 @@ from mxtrt.program import KERNELS
 from mxtrt.shapes import parse_shapes
 from mxtrt.verify.evaluate import evaluate
 from mxtrt.verify.half import drifting
+from mxtrt.verify.measure import TOLERANCES
 from tests.support import nets
 from tests.support.nets import assert_close, expected, noise
 
@@ -100,6 +101,17 @@ def test_a_cancellation_gets_the_precision_it_needs(ctx, precision):
     assert_close([model(X)], expected(graph, data=X), {"fp32": 2e-3, "fp16": 2e-2}[precision])
     assert not model.report.tf32
     assert {"a", "b"} <= set(model.report.fp32_nodes) or precision == "fp32"
+
+
+def test_an_error_that_is_spread_over_many_nodes_moves_them_all(monkeypatch):
+    monkeypatch.setitem(TOLERANCES, "fp16", 1e-5)
+    net, x = nets.Net(), variable("data")
+    layers = [f"layer{depth}" for depth in range(24)]
+    for name in layers:
+        x = net.conv(x, 4, 4, name=name)
+    model = mxtrt.accelerate(net.graph(x), ctx="cpu", precision="fp16", cache=False)
+    assert_close([model(X)], expected(net.graph(x), data=X), 1e-5)
+    assert model.report.fp32_nodes == sorted(layers)
 
 
 @pytest.mark.parametrize("scale", [1e5, 1e9])
