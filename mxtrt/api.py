@@ -13,7 +13,7 @@ from mxtrt.engine.archive import looks_like_archive
 from mxtrt.engine.cache import open_cache
 from mxtrt.engine.plans import looks_like_plan
 from mxtrt.errors import InputError, ModelFileError
-from mxtrt.files import PathLike
+from mxtrt.files import PATH_TYPES, PathLike
 from mxtrt.graph.sources import plain_nesting, read_source
 from mxtrt.model import Model
 from mxtrt.prepared import Signature, prepare
@@ -83,23 +83,22 @@ def load(
     if isinstance(source, bytes) or looks_like_archive(head):
         return Model._of(*restore(source, ctx, cache, verify, shapes, precision))
 
-    path, factory = Path(source), None
+    path = Path(source)
+    factory: PlanFactory | OnnxFactory
     if looks_like_plan(head):
         if shapes or precision:
             raise InputError(f"{path} is a plan, which fixes its shapes and precision; omit them")
         target = choose_target(ctx, "tensorrt")
         factory = PlanFactory(path.read_bytes(), str(path), target, open_cache(cache))
-    return _foreign(
-        factory or OnnxFactory(path, choose_target(ctx, "auto"), open_cache(cache)),
-        shapes,
-        precision or "fp32",
-    )
+    else:
+        factory = OnnxFactory(path, choose_target(ctx, "auto"), open_cache(cache))
+    return _foreign(factory, shapes, precision or "fp32")
 
 
 def _head(source: PathLike | bytes) -> bytes:
     if isinstance(source, bytes):
         return source[:8]
-    if not isinstance(source, (str, os.PathLike)):
+    if not isinstance(source, PATH_TYPES):
         raise InputError(f"load() takes a path, not a {type(source).__name__}")
     try:
         with Path(source).open("rb") as file:

@@ -17,7 +17,7 @@ from mxtrt.engine.library import is_rtx
 from mxtrt.errors import InputError, TooLargeError, warn
 from mxtrt.export import primitives, serialize
 from mxtrt.export.semantics import OPSET
-from mxtrt.files import PathLike, atomic_write
+from mxtrt.files import PATH_TYPES, PathLike, atomic_write
 from mxtrt.graph.sources import read_source
 from mxtrt.prepared import Prepared, prepare
 from mxtrt.preprocess import Preprocess
@@ -26,8 +26,6 @@ from mxtrt.runtime.devices import list_gpus
 from mxtrt.saved import Saved
 from mxtrt.shapes import ShapesArgument
 from mxtrt.verify.half import overflows
-
-_PATHS = (str, os.PathLike)
 
 
 def export_onnx(
@@ -47,17 +45,20 @@ def export_onnx(
     The path comes after the model's last part: `export_onnx(sym, params, 'model.onnx')`, or
     `export_onnx(net, 'model.onnx')` for a block.
 
-    A dimension with a range
-    is dynamic. `opset` is 17, or 13 or 11 for old TensorRT releases. A model over 2 GB keeps its
-    weights in `path`.data.
+    A dimension with a range is dynamic. `opset` is 17, or 13 or 11 for old TensorRT releases. A
+    model over 2 GB keeps its weights in `path`.data.
     """
-    if path is None and isinstance(aux_params, _PATHS) and not str(aux_params).endswith(".params"):
+    if (
+        path is None
+        and isinstance(aux_params, PATH_TYPES)
+        and not str(aux_params).endswith(".params")
+    ):
         aux_params, path = None, aux_params
-    elif path is None and isinstance(params, _PATHS) and str(params).endswith(".onnx"):
+    elif path is None and isinstance(params, PATH_TYPES) and str(params).endswith(".onnx"):
         params, path = None, params
-    if not isinstance(path, _PATHS):
+    if not isinstance(path, PATH_TYPES):
         raise InputError("export_onnx needs a path: export_onnx(sym, params, 'model.onnx', ...)")
-    sources = [given for given in (model, params, aux_params) if isinstance(given, _PATHS)]
+    sources = [given for given in (model, params, aux_params) if isinstance(given, PATH_TYPES)]
     if os.path.realpath(path) in map(os.path.realpath, sources):
         raise InputError(f"the ONNX file would overwrite {path}; give it a name of its own")
     source = read_source(model, params, aux_params)

@@ -11,6 +11,7 @@ from typing import BinaryIO
 from mxtrt.errors import ModelFileError
 
 PathLike = str | os.PathLike[str]
+PATH_TYPES = (str, os.PathLike)  # the same, as isinstance takes it
 
 # The names of unfinished files. Only a process that is killed outright leaves one behind.
 UNFINISHED_GLOB = ".mxtrt-*.unfinished"

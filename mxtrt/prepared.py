@@ -35,7 +35,7 @@ class Signature:
     def arrange(self, arrays: Sequence[Any], named: dict[str, Any]) -> list[Any]:
         """The arguments of a call, in the order of `input_types`."""
         if self.nested_inputs:
-            arrays = _flatten(arrays)
+            arrays = flattened(arrays)
         if len(arrays) > len(self.positional):
             raise InputError(f"got {len(arrays)} arrays, but the inputs are {self.positional}")
         given = dict(zip(self.positional, arrays))
@@ -54,9 +54,10 @@ class Signature:
             )
 
 
-def _flatten(value: Any) -> list[Any]:
+def flattened(value: Any) -> list[Any]:
+    """The arrays in nested lists, such as a call's arguments or its results, in order."""
     if isinstance(value, (list, tuple)):
-        return [array for part in value for array in _flatten(part)]
+        return [array for part in value for array in flattened(part)]
     return [] if value is None else [value]
 
 

@@ -48,7 +48,8 @@ class Builds:
             if found and self._waited > _PATIENCE and self._waited % _PATIENCE:
                 return found
             sample = _if_real(inputs())
-            self._waited *= sample is None
+            if sample is not None:
+                self._waited = 0
             if found is None:
                 return self._keep(self._make(shapes, sample), None, shapes)
             if sample is None:

@@ -45,14 +45,12 @@ class OnnxFactory(Factory):
 
         self.target, self._cache, self._path = target, cache, path
         self._model = read_onnx(path)
+        types = {info.name: tensor_type(info) for info in self._model.graph.input}
         self.input_types = {
-            info.name: helper.tensor_dtype_to_np_dtype(info.type.tensor_type.elem_type).name
-            for info in self._model.graph.input
+            name: helper.tensor_dtype_to_np_dtype(t.element).name for name, t in types.items()
         }
         self.output_names = [info.name for info in self._model.graph.output]
-        dims: dict[str, Any] = {
-            info.name: tensor_type(info).dims or () for info in self._model.graph.input
-        }
+        dims: dict[str, Any] = {name: t.dims or () for name, t in types.items()}
         self.ranges = {name: ShapeRange.exactly(d) for name, d in dims.items() if None not in d}
 
     def build(self, ranges: Ranges, precision: str, sample: Sample, last: Build | None) -> Build:

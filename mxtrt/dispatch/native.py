@@ -13,6 +13,7 @@ from mxtrt.dispatch.target import Target
 from mxtrt.errors import MxtrtError, NativeError
 from mxtrt.graph.core import Graph
 from mxtrt.graph.execute import run_in_mxnet
+from mxtrt.graph.outputs import with_outputs
 from mxtrt.native import target as partitioners
 from mxtrt.native.bind import NativeRunner
 from mxtrt.ops.lower import lower
@@ -21,7 +22,7 @@ from mxtrt.runtime.arrays import Kind
 from mxtrt.runtime.runner import Arrays, Overflow, Runner
 from mxtrt.shapes import Ranges
 from mxtrt.verify.measure import TOLERANCES, relative_error
-from mxtrt.verify.mxnet import selections, with_outputs
+from mxtrt.verify.mxnet import selections
 
 
 class _Executor(Runner):

@@ -86,10 +86,10 @@ class Router:
         self._check_types(inputs)
         for index, array in enumerate(inputs):
             if array.dtype.kind != "f" and array.size:
-                self._check_fit(self.names[index], array)
+                self._check_integers(self.names[index], array)
         return inputs
 
-    def _check_fit(self, name: str, integers: np.ndarray) -> None:
+    def _check_integers(self, name: str, integers: np.ndarray) -> None:
         wanted = self.factory.input_types[name]
         limit = _EXACT_INTEGERS.get(wanted)
         if limit and integers.itemsize > 2 and max(-int(integers.min()), integers.max()) > limit:

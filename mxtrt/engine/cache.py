@@ -16,7 +16,7 @@ import numpy as np
 
 from mxtrt.engine.archive import Blob, Contents, read_archive, write_archive
 from mxtrt.errors import InputError, ModelFileError
-from mxtrt.files import UNFINISHED_GLOB, PathLike
+from mxtrt.files import PATH_TYPES, UNFINISHED_GLOB, PathLike
 
 MAX_BYTES = 8 << 30
 _SUFFIX = ".mxtrt-cache"
@@ -85,7 +85,7 @@ def open_cache(cache: bool | PathLike) -> Cache:
         from platformdirs import user_cache_dir
 
         cache = os.environ.get("MXTRT_CACHE_DIR") or user_cache_dir("mxtrt", appauthor=False)
-    if not isinstance(cache, (str, os.PathLike)) or cache == "":
+    if not isinstance(cache, PATH_TYPES) or cache == "":
         raise InputError(f"cache={cache!r} is not usable; pass a folder, True or False")
     return Cache(os.path.expanduser(cache))  # noqa: PTH111  (Path's raises where there is no home)
 

@@ -17,14 +17,13 @@ from mxtrt.engine.mend import mend
 from mxtrt.engine.plans import looks_like_plan
 from mxtrt.errors import InputError, ModelFileError, warn
 from mxtrt.export.protos import constants, tensor_type
-from mxtrt.files import PathLike, atomic_write
+from mxtrt.files import PATH_TYPES, PathLike, atomic_write
 from mxtrt.graph.files import lookalike, read_file
 from mxtrt.program import check_precision
 from mxtrt.shapes import Ranges, ShapesArgument, parse_shapes
 
 OnnxSource = PathLike | bytes | ModelProto
 
-_PATHS = (str, os.PathLike)
 _MAX_FILE_BYTES = 2**31  # protobuf's limit; external data has none
 _MAX_INLINE_WEIGHT_BYTES = 3 << 29
 
@@ -46,7 +45,7 @@ def build_engine(
     """
     check_precision(precision)
     model, label = read_onnx(onnx), _label(onnx)
-    if isinstance(onnx, _PATHS) and os.path.realpath(label) == os.path.realpath(path):
+    if isinstance(onnx, PATH_TYPES) and os.path.realpath(label) == os.path.realpath(path):
         raise InputError(f"the plan would overwrite {label}; give it a name of its own")
     ranges = input_ranges(model, shapes, label)
     # The file is opened first, so that a bad path is found before a long build.
@@ -78,7 +77,7 @@ def read_onnx(source: OnnxSource) -> ModelProto:
         model.CopyFrom(source)
     elif isinstance(source, bytes):
         _parse(model, source, label)
-    elif isinstance(source, _PATHS):
+    elif isinstance(source, PATH_TYPES):
         _parse(model, read_file(Path(source), _MAX_FILE_BYTES), label)
         _load_external_data(model, Path(source))
     else:
@@ -132,7 +131,7 @@ def serialized(model: ModelProto) -> Iterator[bytes | Path]:
 
 
 def _label(source: OnnxSource) -> str:
-    return os.fspath(source) if isinstance(source, _PATHS) else "the ONNX model"
+    return os.fspath(source) if isinstance(source, PATH_TYPES) else "the ONNX model"
 
 
 def _parse(model: ModelProto, data: bytes, label: str) -> None:

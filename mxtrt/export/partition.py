@@ -118,9 +118,9 @@ def _shapes(parts: list[Part], given: Mapping[str, Shape]) -> dict[str, Any]:
         if op.kind in KERNELS:
             shape = inputs[0].shape[0], op.attrs["count"]
             return tuple(g.input(value.dtype, shape) for value in op.outputs)
-        if op.kind == "Shape" or not all(value.is_static for value in op.outputs):
-            return g.op(op.kind, *inputs, outputs=len(op.outputs), **op.attrs)
-        if all(value.const is not None for value in inputs if value) and op.kind != MXNET:
+        of_sizes = op.kind == "Shape" or not all(value.is_static for value in op.outputs)
+        foldable = op.kind != MXNET and all(value.const is not None for value in inputs if value)
+        if of_sizes or foldable:
             return g.op(op.kind, *inputs, outputs=len(op.outputs), **op.attrs)
         return g.copy(op, inputs)
 

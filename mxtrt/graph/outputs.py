@@ -101,6 +101,10 @@ def graph_of(outputs: Sequence[Edge], mxnet_version: int = 0) -> Graph:
     return Graph(tuple(outputs), tuple(map(output_name, outputs)), {}, mxnet_version)
 
 
+def with_outputs(graph: Graph, edges: list[Edge]) -> Graph:
+    return replace(graph, outputs=tuple(edges), output_names=tuple(map(output_name, edges)))
+
+
 def select_outputs(graph: Graph, names: str | Sequence[str]) -> Graph:
     """`graph` cut at the outputs that `get_internals()` calls `names`, less unused weights."""
     names = [names] if isinstance(names, str) else names

@@ -1,6 +1,5 @@
 """Every form in which a caller can hand over a model, read into one Graph."""
 
-import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -9,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from mxtrt.errors import GraphError, InputError, ModelFileError
+from mxtrt.files import PATH_TYPES, PathLike
 from mxtrt.graph.attrs import DTYPES
 from mxtrt.graph.core import Graph, Node
 from mxtrt.graph.files import MAX_SYMBOL_BYTES, newest_params, read_file, symbol_path
@@ -50,7 +50,7 @@ def read_source(
     if isinstance(model, Graph):
         graph = model.with_params({**model.params, **read_weights(params, aux_params)})
         return Source(graph, plain_nesting(len(graph.outputs)))
-    if isinstance(model, (str, os.PathLike)):
+    if isinstance(model, PATH_TYPES):
         return _from_file(model, params, aux_params)
     if is_mxnet_object(model):
         import mxnet as mx
@@ -90,7 +90,7 @@ def _parse(text: str | bytes, source: str) -> Graph:
     return graph
 
 
-def _from_file(model: str | os.PathLike[str], params: Any, aux_params: Any) -> Source:
+def _from_file(model: PathLike, params: Any, aux_params: Any) -> Source:
     path = symbol_path(model)
     graph = _parse(read_file(path, MAX_SYMBOL_BYTES), str(path))
     graph = _weighted(graph, newest_params(path) if params is None else params, aux_params)
@@ -105,7 +105,7 @@ def _weighted(graph: Graph, params: Any, aux_params: Any) -> Graph:
     weights.pop("data", None)
     graph = graph.with_params(weights)
     if weights and not graph.params and any(map(_ATTRIBUTE_PATH.fullmatch, weights)):
-        where = params if isinstance(params, (str, os.PathLike)) else "the dict"
+        where = params if isinstance(params, PATH_TYPES) else "the dict"
         raise ModelFileError(
             f"The weights in {where} are named like {next(iter(weights))!r}, as Gluon's "
             "save_parameters() names them, and match no variable of the symbol. Load them into "

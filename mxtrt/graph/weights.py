@@ -1,6 +1,5 @@
 """The weights that a caller hands over, as NumPy arrays of our own."""
 
-import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from mxtrt.errors import InputError
+from mxtrt.files import PATH_TYPES
 from mxtrt.graph.attrs import DTYPES
 from mxtrt.graph.params import load_params
 
@@ -35,7 +35,7 @@ def is_mxnet_object(value: Any) -> bool:
 
 
 def _arrays(given: Any) -> Iterator[tuple[str, np.ndarray]]:
-    if isinstance(given, (str, os.PathLike)):
+    if isinstance(given, PATH_TYPES):
         yield from load_params(Path(given)).items()
     elif isinstance(given, Mapping) or (is_mxnet_object(given) and hasattr(given, "items")):
         for key, value in given.items():

@@ -8,8 +8,7 @@ from mxtrt.export.builder import Builder
 from mxtrt.export.values import FLOAT, Value
 from mxtrt.ops.boxes import cell_grid, column
 from mxtrt.ops.registry import lowering
-
-Ints = tuple[int, ...]
+from mxtrt.ops.windows import Ints
 
 
 @lowering(

@@ -9,11 +9,12 @@ import numpy as np
 
 from mxtrt.errors import VerificationError
 from mxtrt.model import Model
+from mxtrt.prepared import flattened
 from mxtrt.program import KERNELS
 from mxtrt.report import Report
 from mxtrt.tools.charts import bar_chart
 from mxtrt.tools.request import Request
-from mxtrt.tools.samples import Batch, Inputs, flattened
+from mxtrt.tools.samples import Batch, Inputs
 from mxtrt.tools.text import columns, headed
 from mxtrt.tools.timing import Timing, time_interleaved
 from mxtrt.verify.measure import TOLERANCES, relative_error

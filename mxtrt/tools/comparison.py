@@ -17,7 +17,7 @@ from mxtrt.export.values import Value
 from mxtrt.graph.core import Edge, Graph, Node, variable
 from mxtrt.graph.execute import mxnet_problem, run_in_mxnet
 from mxtrt.graph.names import Namer
-from mxtrt.graph.outputs import output_name
+from mxtrt.graph.outputs import output_name, with_outputs
 from mxtrt.ops.lower import Lowered, lower
 from mxtrt.program import Program
 from mxtrt.shapes import ShapeRange
@@ -26,7 +26,7 @@ from mxtrt.tools.samples import Inputs
 from mxtrt.tools.text import headed
 from mxtrt.verify.evaluate import evaluate, feeds_of
 from mxtrt.verify.measure import TOLERANCES, relative_error
-from mxtrt.verify.mxnet import against_mxnet, selections, with_outputs
+from mxtrt.verify.mxnet import against_mxnet, selections
 from mxtrt.verify.plain import against_plain, stepped_values
 
 GROUP_BYTES = 256 << 20  # of inner tensors, held at once from each side

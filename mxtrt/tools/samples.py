@@ -5,7 +5,6 @@ import zlib
 from dataclasses import dataclass
 from pathlib import Path
 from tokenize import TokenError
-from typing import Any
 
 import numpy as np
 
@@ -27,13 +26,6 @@ Batch = dict[str, np.ndarray]
 
 def holds_arrays(path: Path) -> bool:
     return path.suffix.lower() in ARRAY_SUFFIXES
-
-
-def flattened(outputs: Any) -> list[np.ndarray]:
-    """What a call returned, in the order of `output_names`."""
-    if isinstance(outputs, (list, tuple)):
-        return [array for part in outputs for array in flattened(part)]
-    return [outputs]
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,10 @@ import numpy as np
 from mxtrt import vision
 from mxtrt.errors import GraphError, InputError, ModelFileError, UnsupportedGraphError, warn
 from mxtrt.model import Model
+from mxtrt.prepared import flattened
 from mxtrt.tools.folders import Folder, Item
 from mxtrt.tools.request import Request
-from mxtrt.tools.samples import Batch, Inputs, flattened, holds_arrays
+from mxtrt.tools.samples import Batch, Inputs, holds_arrays
 from mxtrt.tools.text import to_json
 
 INLINE_VALUES = 1024  # a larger output goes to a .npy file

@@ -1,14 +1,13 @@
 """Compares our lowerings with MXNet itself."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 
 import numpy as np
 
 from mxtrt.export.values import Network, Value
 from mxtrt.graph.core import Edge, Graph
 from mxtrt.graph.execute import run_in_mxnet
-from mxtrt.graph.outputs import output_name
+from mxtrt.graph.outputs import output_name, with_outputs
 from mxtrt.ops.lower import lower
 from mxtrt.program import KERNELS
 from mxtrt.verify.evaluate import evaluate, feeds_of
@@ -46,7 +45,3 @@ def selections(network: Network, values: Mapping[Edge, Value]) -> tuple[list[Edg
     leaving = [e for e, value in values.items() if e.node.name in names and value in used]
     entering = dict.fromkeys(e for edge in leaving for e in edge.node.inputs if e in values)
     return [edge for edge in entering if values[edge].op], leaving
-
-
-def with_outputs(graph: Graph, edges: list[Edge]) -> Graph:
-    return replace(graph, outputs=tuple(edges), output_names=tuple(map(output_name, edges)))

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from mxtrt.errors import InputError
+from mxtrt.files import PATH_TYPES, PathLike
 
 MAX_PIXELS = 80_000_000
 _strictness = threading.Lock()
@@ -19,7 +20,7 @@ def read_image(image: Any) -> np.ndarray:
 
     EXIF rotation is applied, alpha is dropped, and 16 bits become 8. The limit is 80 megapixels.
     """
-    if isinstance(image, (str, os.PathLike)):
+    if isinstance(image, PATH_TYPES):
         return _from_file(image)
     if is_array(image):
         return _from_array(image.asnumpy() if hasattr(image, "asnumpy") else image)
@@ -60,7 +61,7 @@ def _whole_files_only() -> Iterator[None]:
             ImageFile.LOAD_TRUNCATED_IMAGES = lenient
 
 
-def _from_file(path: str | os.PathLike[str]) -> np.ndarray:
+def _from_file(path: PathLike) -> np.ndarray:
     images = pillow()
     try:
         with _whole_files_only(), images.open(path) as picture:
