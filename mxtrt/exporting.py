@@ -24,7 +24,7 @@ from mxtrt.preprocess import Preprocess
 from mxtrt.program import check_precision
 from mxtrt.runtime.devices import list_gpus
 from mxtrt.saved import Saved
-from mxtrt.shapes import ShapesArgument
+from mxtrt.shapes import ShapesArgument, require_shapes
 from mxtrt.verify.half import overflows
 
 
@@ -115,12 +115,7 @@ def _converted(
 ) -> tuple[Converted, Findings]:
     check_precision(precision)
     types = prepared.signature.input_types
-    if missing := [name for name in types if name not in prepared.limits]:
-        raise InputError(
-            f"the shapes of {missing} are needed; "
-            f"pass shapes={{{missing[0]!r}: (1, 3, 224, 224)}}, "
-            f"or on the command line --shape {missing[0]}=1x3x224x224, with your own sizes"
-        )
+    require_shapes(types, prepared.limits)
     options = {"fallback": True, "loops": not is_rtx()} if to_run else {}
     converted, findings = convert(prepared.graph, prepared.limits, **options), Findings()
     if precision == "fp16":

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 from mxtrt.errors import InputError
 
 MAX_RANK, MAX_ELEMENTS = 8, 2**31 - 1  # TensorRT's own
 
+T = TypeVar("T")
 Shape = tuple[int, ...]
+Shapes = tuple[Shape, ...]  # of a call's inputs
 ShapesArgument = Mapping[str, Sequence[int | Sequence[int]]]
 
 
@@ -52,6 +54,27 @@ def parse_shapes(shapes: ShapesArgument | Ranges | None) -> Ranges:
             f"shapes={shapes!r} does not name its inputs; write shapes={{'data': (1, 3, 224, 224)}}"
         )
     return {name: _parse_input(name, dims) for name, dims in shapes.items()}
+
+
+def require_shapes(names: Iterable[str], limits: Mapping[str, object]) -> None:
+    if missing := [name for name in names if name not in limits]:
+        raise InputError(
+            f"no shape is known for {', '.join(map(repr, missing))}; "
+            f"pass shapes={{{missing[0]!r}: (1, 3, 224, 224)}}, "
+            f"or on the command line --shape {missing[0]}=1x3x224x224, with your own sizes"
+        )
+
+
+def other_layouts(shape: tuple[T, ...]) -> dict[str, tuple[T | int, ...]]:
+    """What a shape that does not fit may have been meant as: advice, and the shape it gives."""
+    guesses: dict[str, tuple[T | int, ...]] = {}
+    if len(shape) == 3:
+        advice = "it looks like one channels-last image; pass x.transpose(2, 0, 1)[None]"
+        guesses[advice] = (1, shape[2], *shape[:2])
+    if len(shape) >= 3:
+        advice = "it looks channels-last; pass numpy.moveaxis(x, -1, 1)"
+        guesses[advice] = (shape[0], shape[-1], *shape[1:-1])
+    return {"it has no batch axis; add one with x[None]": (1, *shape), **guesses}
 
 
 def _parse_input(name: str, dims: Any) -> ShapeRange:

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from mxtrt.dispatch.build import Build, Factory, Sample, Shapes
+from mxtrt.dispatch.build import Build, Factory, Sample
 from mxtrt.errors import BuildError, GraphError, InputError, StaticShapesOnly, warn
-from mxtrt.shapes import Ranges, ShapeRange
+from mxtrt.shapes import Ranges, ShapeRange, Shapes, other_layouts
 
 MAX_BUILDS = 6
 WIDEN_AFTER = 3  # distinct shapes
@@ -75,12 +75,8 @@ class Builds:
                 raise InputError(f"input {name!r} is empty: its shape is {shape}")
             limit = self.limits.get(name)
             if limit and not limit.holds(shape):
-                moved = (*shape[:1], *shape[-1:], *shape[1:-1])
-                advice = "give a range that holds it, or leave `shapes` out"
-                if limit.holds(moved):
-                    advice = "it looks channels-last; pass numpy.moveaxis(x, -1, 1)"
-                elif limit.holds((1, *shape)):
-                    advice = "it has no batch axis; add one with x[None]"
+                hints = [hint for hint, guess in other_layouts(shape).items() if limit.holds(guess)]
+                advice = hints[0] if hints else "give a range that holds it, or leave `shapes` out"
                 raise InputError(
                     f"input {name!r} has shape {shape}, but the model was built for {limit}: "
                     + advice

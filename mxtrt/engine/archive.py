@@ -20,11 +20,11 @@ import numpy as np
 
 from mxtrt.errors import ModelFileError
 from mxtrt.files import PathLike, atomic_write
+from mxtrt.program import Blob
 
 FORMAT = 1
 MAX_MANIFEST_BYTES = 256 << 20
 
-Blob = bytes | bytearray | memoryview
 Contents = tuple[dict[str, Any], dict[str, memoryview]]
 
 _MANIFEST, _BLOBS = "manifest.json", "blobs/"

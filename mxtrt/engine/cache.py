@@ -14,9 +14,10 @@ from typing import Any
 
 import numpy as np
 
-from mxtrt.engine.archive import Blob, Contents, read_archive, write_archive
+from mxtrt.engine.archive import Contents, read_archive, write_archive
 from mxtrt.errors import InputError, ModelFileError
 from mxtrt.files import PATH_TYPES, UNFINISHED_GLOB, PathLike
+from mxtrt.program import Blob
 
 MAX_BYTES = 8 << 30
 _SUFFIX = ".mxtrt-cache"

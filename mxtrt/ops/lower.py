@@ -22,7 +22,7 @@ from mxtrt.graph.core import Edge, Graph, Node
 from mxtrt.ops.fallback import leave_to_mxnet
 from mxtrt.ops.inputs import live_nodes, roles
 from mxtrt.ops.registry import LABEL, lowering_of
-from mxtrt.shapes import Ranges
+from mxtrt.shapes import Ranges, other_layouts
 
 Extents = Mapping[str, Sequence[int | Term]]
 
@@ -70,21 +70,14 @@ def _explain_layout(graph: Graph, shapes: Extents, fallback: bool, cause: list[s
     """Raise a plainer error if the graph works once one input is laid out another way."""
     for name, given in shapes.items():
         shape = tuple(given)
-        guesses = {"has no batch axis; add one with x[None]": (1, *shape)}
-        if len(shape) == 3:
-            advice = "looks like one channels-last image; pass x.transpose(2, 0, 1)[None]"
-            guesses[advice] = (1, shape[2], *shape[:2])
-        elif len(shape) > 3:
-            advice = "looks channels-last; pass numpy.moveaxis(x, -1, 1)"
-            guesses[advice] = (shape[0], shape[-1], *shape[1:-1])
-        for advice, guess in guesses.items():
+        for advice, guess in other_layouts(shape).items():
             try:
                 _Lowerer(graph, {**shapes, name: guess}, fallback).run()
             except GraphError:
                 continue
             raise InputError(
                 f"input {name!r} of shape {shape} does not fit this model, but {guess} would: "
-                f"it {advice}\nAs it is, " + "\n".join(cause)
+                f"{advice}\nAs it is, " + "\n".join(cause)
             ) from None
 
 

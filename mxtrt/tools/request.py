@@ -1,6 +1,6 @@
 """A model's file and the options that go with it, opened in the form that a command needs."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -18,7 +18,7 @@ from mxtrt.model import Model
 from mxtrt.prepared import Prepared, prepare
 from mxtrt.preprocess import Preprocess
 from mxtrt.saved import Saved
-from mxtrt.shapes import Ranges, Shape, ShapeRange
+from mxtrt.shapes import Ranges, Shape, ShapeRange, require_shapes
 
 SYMBOL, SAVED, ONNX_FILE, PLAN = "MXNet symbol", "saved model", "ONNX model", "TensorRT plan"
 SAVED_SUFFIX = ".mxtrt"
@@ -139,14 +139,6 @@ def declared_shape(variable: Node) -> Shape:
         return attr(variable, "__shape__", tuple[int, ...], ())
     except ValueError:
         return ()
-
-
-def require_shapes(names: Iterable[str], limits: Mapping[str, object]) -> None:
-    if missing := [name for name in names if name not in limits]:
-        raise InputError(
-            f"no shape is known for {', '.join(map(repr, missing))}; "
-            f"pass --shape {missing[0]}=1x3x224x224, with your own sizes"
-        )
 
 
 def _kind_of(path: Path) -> str:

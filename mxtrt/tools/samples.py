@@ -13,8 +13,8 @@ from mxtrt.errors import InputError
 from mxtrt.model import Model
 from mxtrt.preprocess import Preprocess
 from mxtrt.runtime.arrays import on_host
-from mxtrt.shapes import Ranges
-from mxtrt.tools.request import SYMBOL, Request, require_shapes
+from mxtrt.shapes import Ranges, require_shapes
+from mxtrt.tools.request import SYMBOL, Request
 from mxtrt.vision.images import pillow, read_image
 
 ARRAY_SUFFIXES = (".npy", ".npz")
