@@ -7,18 +7,15 @@ from typing import Any
 import numpy as np
 
 from mxtrt.export import semantics
+from mxtrt.export.steps import MOVES, leading_to
 from mxtrt.export.values import FLOAT, HALF, Network, Op, Value
 
 HALF_MAX = float(np.finfo(HALF).max)
 
 # These run on tensor cores, and are the reason for fp16.
 HEAVY = {"Conv", "ConvTranspose", "Gemm", "MatMul"}
-# These only move or choose values, so they lose nothing once their inputs are fp16.
-_EXACT = {
-    *("Concat", "DepthToSpace", "Expand", "Flatten", "Gather", "GatherElements", "GatherND"),
-    *("GlobalMaxPool", "Identity", "MaxPool", "Relu", "Reshape", "Shape", "Slice"),
-    *("SpaceToDepth", "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze"),
-}
+# These lose nothing once their inputs are fp16.
+_EXACT = MOVES | {"Shape"}
 # These round. They are fp16 between heavy ops, but fp32 on the way to an output or to a coordinate.
 _ROUNDING = {
     *("Abs", "Add", "AveragePool", "Clip", "Div", "Elu", "Erf", "GlobalAveragePool", "HardSigmoid"),
@@ -33,16 +30,15 @@ _POSITIONAL = {"Floor", "Ceil", "Round", "Mod"}
 def half_ops(network: Network, pinned: Collection[str] = ()) -> set[Op]:
     """The ops that run in fp16. Those from the MXNet nodes named in `pinned` never do."""
     features: set[Value] = set()  # these reach a heavy op
-    positions: set[Value] = set()  # these reach a coordinate or an index before any heavy op
+    coordinates = []
     for op in reversed(network.ops):
         if op.kind in HEAVY or (op.kind in _EXACT | _ROUNDING and features & set(op.outputs)):
             features.update(_data(op))
         if op.kind == "GridSample":
-            positions.add(op.operands[1])
+            coordinates.append(op.operands[1])
         elif op.kind in _POSITIONAL or (op.kind == "Cast" and op.outputs[0].dtype.kind == "i"):
-            positions.update(op.operands)
-        elif op.kind in _EXACT | _ROUNDING and op.kind != "Shape" and positions & set(op.outputs):
-            positions.update(_data(op))
+            coordinates += op.operands
+    positions = leading_to(network, coordinates, MOVES | _ROUNDING)
 
     half: set[Op] = set()
     for op in network.ops:

@@ -15,7 +15,8 @@ from mxtrt.ops.registry import lowering
 
 _MOST_GATHERED = 2  # samples along a bin; each pair of them costs four gathers
 _WINDOWS = (1, 4, 16)  # ROIPooling covers a bin with ready-made maxima of these lengths
-_EXACT_QUOTIENTS = 1024
+_MOST_MULTIPLIED, _MOST_HELD = 2048, 1 << 30  # for each element of the result; elements on the way
+_USUAL_SIDE, _USUAL_REGIONS = 1024, 1000
 
 
 class _Span(NamedTuple):
@@ -40,14 +41,15 @@ def roi_align(
     aligned: bool = False,
 ) -> Value:
     image, real, boxes = _regions(g, data, rois)
-    boxes = boxes * spatial_scale - 0.5 if aligned else boxes * spatial_scale
-    spans = _spans(g, data, boxes, pooled_size)
+    boxes = boxes * spatial_scale
+    spans = _spans(g, data, boxes - 0.5 if aligned else boxes, pooled_size)
     sizes = [
         span.end - span.start if aligned else g.Max(span.end - span.start, 1) for span in spans
     ]
     strides = [size / span.bins for size, span in zip(sizes, spans)]
 
-    if position_sensitive or not 0 < sample_ratio <= _MOST_GATHERED:
+    can_gather = not position_sensitive and 0 < sample_ratio <= _MOST_GATHERED
+    if not can_gather or _suits_products(data, rois, pooled_size, spatial_scale):
         down, across = (_sampled_shares(g, *pair, sample_ratio) for pair in zip(spans, strides))
         maps = _maps(g, data, *(pooled_size if position_sensitive else (1, 1)))
         return _weighted_sum(g, maps, image, down, across)
@@ -100,7 +102,7 @@ def psroi_pooling(
     group_size: int = 0,
 ) -> Value:
     image, _, boxes = _regions(g, data, rois)
-    boxes = (_rounded(g, boxes) + [0.0, 0.0, 1.0, 1.0]) * spatial_scale  # noqa: RUF005
+    boxes = (_rounded(g, boxes) + np.float32([0, 0, 1, 1])) * spatial_scale
     spans = _spans(g, data, boxes, (pooled_size, pooled_size))
     group_size = group_size or pooled_size
     if data.shape[1] < output_dim * group_size**2:
@@ -137,6 +139,17 @@ def _spans(g: Builder, data: Value, boxes: Value, bins: tuple[int, ...]) -> list
     return [_Span(y1, y2, bins[0], data.shape[2]), _Span(x1, x2, bins[1], data.shape[3])]
 
 
+def _suits_products(data: Value, rois: Value, bins: tuple[int, ...], scale: float) -> bool:
+    """Whether `_weighted_sum` beats gathers. A size that varies is taken at its usual value."""
+    batch, channels, *sides = data.extents
+    if not isinstance(batch, int) or not isinstance(channels, int):
+        return False
+    height, width = (side if isinstance(side, int) else _USUAL_SIDE * scale for side in sides)
+    regions = rois.extents[0] if isinstance(rois.extents[0], int) else _USUAL_REGIONS
+    is_quick = batch * height * width <= _MOST_MULTIPLIED * bins[1]
+    return is_quick and regions * bins[0] * width * channels <= _MOST_HELD
+
+
 def _rounded(g: Builder, x: Value) -> Value:
     """Halves go away from zero."""
     return g.Sign(x) * g.Floor(g.Abs(x) + 0.5)
@@ -162,8 +175,8 @@ def _on_map(g: Builder, span: _Span, samples: Value) -> tuple[Value, Value]:
 
 def _taps(g: Builder, span: _Span, stride: Value, count: int) -> tuple[Value, Value]:
     """The cells on both sides of each sample, and their shares: (2 * count, regions, bins)."""
-    within = (np.arange(count).reshape(-1, 1, 1) + 0.5) / count
-    samples, near = _on_map(g, span, span.start + (np.arange(span.bins) + within) * stride)
+    within = (np.arange(count).reshape(-1, 1, 1) + 0.5) * stride / count
+    samples, near = _on_map(g, span, span.start + g.arange(span.bins) * stride + within)
     low = g.Floor(samples)
     part = samples - low
     near = near / count
@@ -178,12 +191,12 @@ def _sampled_shares(g: Builder, span: _Span, stride: Value, ratio: int) -> Value
     starts = g.Unsqueeze(span.start + g.arange(span.bins) * stride, [2, 3])
     stride, cells = g.Unsqueeze(stride, [2, 3]), g.unsqueeze(g.arange(span.cells), 1)
     count = g.const(ratio, FLOAT) if ratio > 0 else g.Max(g.Ceil(stride), 1)
-    step = stride / count
     if ratio > 0:
         turns = g.arange(ratio)
     else:  # However many samples a bin has, they lie over half a cell apart: few are near a cell.
-        turns = g.Relu(g.Floor((cells - 1 - starts) / g.Max(step, 0.5) - 0.5)) + g.arange(5)
-    samples, near = _on_map(g, span, starts + (turns + 0.5) * step)
+        step = g.Max(stride / count, 0.5)
+        turns = g.Relu(g.Floor((cells - 1 - starts) / step - 0.5)) + g.arange(5)
+    samples, near = _on_map(g, span, starts + (turns + 0.5) * stride / count)
     shares = g.Relu(1 - g.Abs(samples - cells)) * near * g.cast(turns < count, FLOAT) / count
     return g.ReduceSum(shares, [3], keepdims=0)
 
@@ -215,13 +228,7 @@ def _covering_windows(g: Builder, span: _Span) -> tuple[Value, Value]:
 
     A window is a cell of the maps of `_WINDOWS` laid end to end.
     """
-    # A bin's edge turns on the last bit of this quotient, and a GPU may divide approximately.
-    size = g.Max(span.end - span.start + 1, 1)
-    exact = np.arange(_EXACT_QUOTIENTS, dtype=np.float32) / np.float32(span.bins)
-    known = size < _EXACT_QUOTIENTS
-    stride = g.Where(
-        known, g.Gather(exact, g.cast(g.Where(known, size, 0), INT32)), size / span.bins
-    )
+    stride = g.Max(span.end - span.start + 1, 1) / span.bins
 
     def edges(rounded: Value) -> Value:
         return g.Min(g.Max(g.cast(rounded + span.start, INT32), 0), span.cells)

@@ -8,6 +8,7 @@ from mxtrt.graph.core import Graph
 from mxtrt.rewrite.fold_input_scales import fold_input_scales
 from mxtrt.rewrite.fold_scales import fold_scales
 from mxtrt.rewrite.fold_stride import fold_stride
+from mxtrt.rewrite.keep_rounding import keep_rounding
 from mxtrt.rewrite.merge_heads import merge_heads
 from mxtrt.rewrite.select_first import select_first
 from mxtrt.rewrite.stop_early import stop_early
@@ -23,6 +24,7 @@ NETWORK_PASSES: list[Callable[[Network], Network]] = [
     fold_stride,
     merge_heads,
     widen_channels,
+    keep_rounding,
 ]
 
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from mxtrt.export.steps import is_step
 from mxtrt.export.values import FLOAT, Network, Op, Value
 from mxtrt.graph.core import Graph
 from mxtrt.ops.lower import lower
@@ -18,11 +19,6 @@ from mxtrt.program import KERNELS, SELECT, Program
 from mxtrt.rewrite import GRAPH_PASSES, apply
 from mxtrt.verify.evaluate import evaluate, feeds_of
 from mxtrt.verify.measure import Deviation, relative_error, score_error
-
-_STEPS = {
-    *("ArgMax", "ArgMin", "Ceil", "Equal", "Floor", "Greater", "GreaterOrEqual", "Less"),
-    *("LessOrEqual", "Mod", "Round", "Sign"),
-}
 
 
 def against_plain(graph: Graph, program: Program, traced: Mapping[str, np.ndarray]) -> Deviation:
@@ -82,8 +78,7 @@ def stepped_values(network: Network) -> set[Value]:
     """The values that can jump when something before them is rounded."""
     stepped: set[Value] = set()
     for op in network.ops:
-        is_step = op.kind in _STEPS or (op.kind == "Cast" and op.outputs[0].dtype != FLOAT)
         computed = any(value.dtype == FLOAT and value.op for value in op.operands)
-        if (is_step and computed) or stepped.intersection(op.operands):
+        if (is_step(op) and computed) or stepped.intersection(op.operands):
             stepped.update(op.outputs)
     return stepped

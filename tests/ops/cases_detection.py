@@ -3,6 +3,7 @@
 import numpy as np
 
 from tests.ops.harness import Input, Weight, case, integers, uniform
+from tests.ops.several import fixed
 
 
 def corners(rng, shape, extent=1.0):
@@ -89,6 +90,14 @@ def pooled(op, channels, size=(9, 12), resized=(13, 10), spatial_scale=0.25, low
     data = Input((2, channels, *size), (3, channels, *resized))
     rois = Input((14, 5), (9, 5), regions(max(size) / spatial_scale, lowest=lowest))
     return case(op, data, rois, spatial_scale=spatial_scale, **attrs)
+
+
+def on_edges(op, channels, **attrs):
+    """Regions whose bins end on the borders of cells, where the last bit of a product decides."""
+    spans = [(start, start + width) for start in range(-30, 10, 3) for width in range(1, 64)]
+    rois = np.array([(0, start, 0, end, 7) for start, end in spans], "f4")
+    data = Input((1, channels, 4, 24), (2, channels, 4, 25), uniform(1, 2))
+    return case(op, data, fixed(rois), **attrs)
 
 
 def deformable(modulated, kernel=(3, 3), size=(2, 7, 8), resized=(3, 9, 6), **attrs):
@@ -200,6 +209,11 @@ CASES = [
         group_size=2,
         spatial_scale=0.23,
     ),
+    on_edges("_contrib_PSROIPooling", 49, output_dim=1, pooled_size=7, spatial_scale=0.25),
+    on_edges("_contrib_PSROIPooling", 9, output_dim=1, pooled_size=3, spatial_scale=0.23),
+    on_edges("_contrib_ROIAlign", 1, pooled_size=(1, 7), spatial_scale=1),
+    on_edges("_contrib_ROIAlign", 1, pooled_size=(1, 7), spatial_scale=1, sample_ratio=1),
+    on_edges("ROIPooling", 1, pooled_size=(1, 7), spatial_scale=0.5, since=10700),
     deformable(False, pad=(1, 1)),
     deformable(False, (2, 3), no_bias=True, **GROUPED),
     deformable(True, pad=(1, 1), layout="NCHW"),

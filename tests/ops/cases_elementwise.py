@@ -1,7 +1,10 @@
 """Unary maths, arithmetic, comparisons and casts."""
 
+from dataclasses import replace
+
 import numpy as np
 
+from mxtrt.graph.core import Graph, call
 from tests.ops.harness import Input, Weight, integers, uniform
 from tests.ops.several import fixed, node, several, typed
 
@@ -35,6 +38,23 @@ COMPARISONS = ["equal", "not_equal", "greater", "greater_equal", "lesser", "less
 COMPARISONS += ["logical_and", "logical_or", "logical_xor"]
 DIVISORS = image(lambda rng, shape: rng.choice([-7, -3, -1, 2, 3, 41], shape).astype("f4"))
 
+
+def whole_quotients():
+    """Exact multiples, which a division that is off by one bit rounds to the wrong side."""
+    sizes, counts = np.mgrid[1:200, 0:64].astype("f4")
+    operands = [fixed(sizes * counts), fixed(sizes), fixed(41 * counts)]
+    row = several(
+        "whole-quotients", operands, node("_div", 0, 1), node("_div_scalar", 2, scalar=41)
+    )
+    quotients = [*row.graph.outputs, call("_minus_scalar", "less", row.graph.outputs[1], scalar=1)]
+    rounded = {
+        f"{op}{i}": call(op, f"{op}{i}", edge)
+        for i, edge in enumerate(quotients)
+        for op in ("floor", "ceil")
+    }
+    return replace(row, graph=Graph(tuple(rounded.values()), tuple(rounded)))
+
+
 CASES = [
     several("maths", [ANY], *EVERYWHERE, "sigmoid", "erf", "softsign"),
     several("maths-positive", [POSITIVE], *ABOVE_ONE, "rsqrt", "rcbrt", "gamma", "gammaln"),
@@ -56,6 +76,7 @@ CASES = [
     typed(several("elementwise", [WHOLE, DIVISORS], *named("_", ARITHMETIC[:-1])), "int64"),
     several("broadcast", [WHOLE, Weight((3, 1, 1), DIVISORS.draw)], *BROADCAST),
     several("broadcast-both", [Input((2, 1, 4), (3, 1, 2)), Input((3, 1), (5, 1))], *BROADCAST[:3]),
+    whole_quotients(),
     several("mod-zero", [WHOLE, FEW], "_mod"),
     several(
         "powers",

@@ -164,6 +164,21 @@ def test_roi_align(centring, size, **attrs):
     check(rows.pooled("_contrib_ROIAlign", channels, size, **centring, **attrs))
 
 
+@pytest.mark.parametrize(
+    ("data", "regions", "by_products"),
+    [
+        ((1, 1024, 38, 50), 300, True),
+        ((1, 256, 200, 336), 300, False),
+        ((1, 1024, 50, 84), 2000, False),
+    ],
+)
+def test_roi_align_multiplies_only_small_maps(data, regions, by_products):
+    attrs = {"pooled_size": (14, 14), "spatial_scale": 0.0625, "sample_ratio": 2}
+    row = case("_contrib_ROIAlign", Input(data), Input((regions, 5)), **attrs)
+    kinds = {op.kind for op in lower(row.graph, row.shapes).network.ops}
+    assert ("MatMul" in kinds) == by_products
+
+
 @given(size=pairs(1, 80), pooled_size=pairs(1, 7))
 def test_roi_pooling(size, pooled_size):
     check(rows.pooled("ROIPooling", 2, size, lowest=0, pooled_size=pooled_size))
