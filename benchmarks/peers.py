@@ -10,10 +10,11 @@ import torch
 from torchvision.ops import batched_nms
 
 from benchmarks.torch_network import to_torch
-from mxtrt.compiler import plan_builder
+from mxtrt.engine.build import build_plan
 from mxtrt.engine.cache import open_cache
 from mxtrt.engine.library import is_rtx
 from mxtrt.export.precision import to_half
+from mxtrt.export.serialize import to_bytes
 from mxtrt.export.values import Network
 from mxtrt.graph.attrs import attr
 from mxtrt.graph.core import Graph, Node
@@ -21,7 +22,7 @@ from mxtrt.ops.lower import lower
 from mxtrt.rewrite import GRAPH_PASSES, apply
 from mxtrt.rewrite.fold_scales import fold_scales
 from mxtrt.runtime.buffers import Buffer
-from mxtrt.runtime.capture import capture
+from mxtrt.runtime.capture import Replay, record
 from mxtrt.runtime.cuda import check, context, driver
 from mxtrt.runtime.engines import Engine, Execution
 from mxtrt.shapes import Shape, ShapeRange
@@ -71,7 +72,8 @@ class ByHand:
         self._alive: list[Any] = []
         ranges = {name: ShapeRange.exactly(value.shape) for name, value in self._inputs.items()}
         with context(0):
-            self._engine = Engine(plan_builder()(network, ranges, key), open_cache(True), key)
+            plan = build_plan(to_bytes(network), ranges, label=key)
+            self._engine = Engine(plan, open_cache(True), key)
 
     def polygraphy(self) -> Peer:
         """NVIDIA's runner, NumPy to NumPy. Its bare enqueue may race."""
@@ -106,7 +108,7 @@ class ByHand:
             stream.synchronize()
             steps = [_copy(tensors[name], pinned[name]) for name in self._inputs]
             steps += [execution, *(_copy(pinned[n], tensors[n]) for n in wanted[len(steps) :])]
-            replay = capture(context(0), self, steps, handle, cure=is_rtx())
+            replay = Replay(context(0), self, record(context(0), self, steps, handle), is_rtx())
 
         def run(arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
             for name, array in zip(self._inputs, arrays):

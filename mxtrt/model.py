@@ -23,6 +23,7 @@ from mxtrt.graph.sources import regroup
 from mxtrt.html import card
 from mxtrt.prepared import Prepared, Signature
 from mxtrt.report import Report
+from mxtrt.runtime.heap import return_free_memory
 from mxtrt.saved import Saved, restore
 
 
@@ -108,9 +109,10 @@ class Model(DropIn):
         write_archive(path, *self._saved().pack())
 
     def close(self) -> None:
-        """Free the model's GPU memory, as soon as any call under way has ended."""
+        """Free the model's memory, as soon as any call under way has ended."""
         self._open_routes = self._prepared = self._settings = None
         self._forget_calls()
+        return_free_memory()
 
     def __enter__(self) -> Model:
         return self

@@ -10,7 +10,7 @@ from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from mxtrt.dispatch.build import Build, Factory, Findings, Sample, Shapes
+from mxtrt.dispatch.build import Build, Factory, Findings, Sample
 from mxtrt.dispatch.programs import Programs
 from mxtrt.dispatch.target import Target
 from mxtrt.engine.cache import Cache, content_key
@@ -18,7 +18,8 @@ from mxtrt.errors import GraphError, InputError, UnsupportedGraphError, warn
 from mxtrt.graph.core import Graph
 from mxtrt.graph.symbol_json import dump_symbol
 from mxtrt.program import MXNET, Program
-from mxtrt.shapes import Ranges
+from mxtrt.runtime.heap import return_free_memory
+from mxtrt.shapes import Ranges, Shapes
 from mxtrt.version import revision
 
 if TYPE_CHECKING:
@@ -86,6 +87,7 @@ class GraphFactory(Factory):
         if programs.compiled:
             del programs
             gc.collect()  # a network is full of cycles, and holds a copy of the weights
+            return_free_memory()
         return replace(build, final=final, seconds=seconds, reused=reused)
 
     def may_widen(self, shapes: Shapes) -> bool:

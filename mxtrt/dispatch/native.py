@@ -20,7 +20,7 @@ from mxtrt.ops.lower import lower
 from mxtrt.program import ENGINE, Program, Segment
 from mxtrt.runtime.arrays import Kind
 from mxtrt.runtime.runner import Arrays, Overflow, Runner
-from mxtrt.shapes import Ranges
+from mxtrt.shapes import Ranges, Shapes
 from mxtrt.verify.measure import TOLERANCES, relative_error
 from mxtrt.verify.mxnet import selections
 
@@ -32,7 +32,7 @@ class _Executor(Runner):
     def run(self, inputs: Arrays) -> list[np.ndarray]:
         return [output.asnumpy() for output in self._run(inputs)]
 
-    def run_on_device(self, kind: Kind, inputs: Sequence[Any]) -> list[Any]:
+    def run_on_device(self, kind: Kind, inputs: Sequence[Any], shapes: Shapes) -> list[Any]:
         return self._run(inputs)
 
     def _run(self, inputs: Sequence[Any]) -> list[Any]:

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from mxtrt.dispatch.build import Build, Factory, Shapes
+from mxtrt.dispatch.build import Build, Factory
 from mxtrt.dispatch.builds import Builds
 from mxtrt.errors import InputError, warn
 from mxtrt.runtime.arrays import NUMPY, Kind, kind_of, on_host
 from mxtrt.runtime.runner import Overflow
-from mxtrt.shapes import Ranges
+from mxtrt.shapes import Ranges, Shapes
 
 # A batch from host memory runs in about four chunks, so that copying and computing overlap. Smaller
 # chunks than this many bytes of input would leave the GPU idle, and larger ones overlap too little.
@@ -51,10 +51,10 @@ class Router:
         shapes = tuple([tuple(array.shape) for array in arrays])
         self.latest = build = self.whole.get(shapes, lambda: on_host(self.names, arrays))
         try:
-            outputs = build.runner.run_on_device(kind, arrays)
+            outputs = build.runner.run_on_device(kind, arrays, shapes)
         except Overflow:
             build = self._exact_build(on_host(self.names, arrays))
-            outputs = build.runner.run_on_device(kind, arrays)
+            outputs = build.runner.run_on_device(kind, arrays, shapes)
         for index, dtype in build.program.conversions:
             outputs[index] = kind.astype(outputs[index], dtype)
         return outputs

@@ -4,20 +4,19 @@ from __future__ import annotations
 
 import ctypes
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from mxtrt.errors import InputError
+from mxtrt.runtime.staging import stage
 
 if TYPE_CHECKING:
     from mxtrt.runtime.buffers import Buffer
 
 _DLPACK_CUDA = 2
-
-Copy = Callable[[int, int, int], None]  # to an address, from an offset, a number of bytes
 
 
 class Kind:
@@ -53,11 +52,14 @@ class Kind:
             raise InputError(f"this {type(array).__name__} must be contiguous {dtype}; convert it")
         return view, view.ptr
 
-    def collect(self, results: Sequence[Buffer], size: int, copy: Copy) -> list[Any]:
-        """New arrays for `results`, a layout of `size` bytes that `copy` reads from."""
+    def reserve(self, results: Sequence[Buffer], size: int) -> tuple[Any, list[int]]:
+        """New memory for `results`, a layout of `size` bytes, and the address of each."""
         block, address = self.allocate(size)
-        copy(address, 0, size)
-        return [self.view(block, buffer) for buffer in results]
+        return block, [address + buffer.address for buffer in results]
+
+    def views(self, reserved: Any, results: Sequence[Buffer]) -> list[Any]:
+        """The arrays in that memory. They are made apart from it, while the GPU works."""
+        return [self.view(reserved, buffer) for buffer in results]
 
     def allocate(self, size: int) -> tuple[Any, int]:
         """A new block of device memory for the results, and its address."""
@@ -135,12 +137,13 @@ class _Torch(Kind):
         return array, array.data_ptr()
 
     def allocate(self, size: int) -> tuple[Any, int]:
-        block = self._torch.empty(size, dtype=self._torch.uint8, device=self._device)
+        # Unlike a tensor, a storage does not remember whether inference mode was on.
+        block = self._torch.UntypedStorage(size, device=self._device)
         return block, block.data_ptr()
 
     def view(self, block: Any, buffer: Buffer) -> Any:
-        part = block[buffer.address : buffer.address + buffer.nbytes]
-        return part.view(self._types(buffer.dtype)).view(buffer.shape)
+        tensor = self._torch.empty(0, dtype=self._types(buffer.dtype), device=self._device)
+        return tensor.set_(block, buffer.address // buffer.dtype.itemsize, buffer.shape)
 
 
 class _CuPy(Kind):
@@ -188,18 +191,19 @@ class NDArrays(Kind):
         if self.gpu is not None:
             return self._mx.nd.array(array, self._context, array.dtype)
         result = self._mx.nd.empty(array.shape, self._context, array.dtype)
-        np.copyto(self.to_numpy(result), array)
+        stage(array, self.to_numpy(result))
         return result
 
     def read(self, array: Any, dtype: np.dtype, stream: Any) -> tuple[Any, int]:
         array = array.astype(dtype, copy=False)
         return array, self._address(array)
 
-    def collect(self, results: Sequence[Buffer], size: int, copy: Copy) -> list[Any]:
+    def reserve(self, results: Sequence[Buffer], size: int) -> tuple[Any, list[int]]:
         arrays = [self._mx.nd.empty(b.shape, self._context, b.dtype) for b in results]
-        for array, buffer in zip(arrays, results):
-            copy(self._address(array), buffer.address, buffer.nbytes)
-        return arrays
+        return arrays, list(map(self._address, arrays))
+
+    def views(self, reserved: Any, results: Sequence[Buffer]) -> list[Any]:
+        return reserved
 
     def _address(self, array: Any) -> int:
         """Where the values are, once MXNet has finished computing them."""

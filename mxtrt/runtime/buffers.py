@@ -14,7 +14,7 @@ from mxtrt.errors import DeviceError
 from mxtrt.runtime.cuda import Context, check, driver
 from mxtrt.shapes import Shape
 
-_ALIGNMENT = 256  # what TensorRT asks of a tensor's address
+ALIGNMENT = 256  # what TensorRT asks of a tensor's address
 _POOL_BYTES, _POOL_BLOCKS = 2 << 30, (3, 32)
 
 
@@ -39,7 +39,7 @@ def lay_out(buffers: list[Buffer], start: int = 0) -> tuple[list[Buffer], int]:
     placed, size = [], 0
     for buffer in buffers:
         placed.append(Buffer(buffer.shape, buffer.dtype, start + size))
-        size += -(-buffer.nbytes // _ALIGNMENT) * _ALIGNMENT
+        size += -(-buffer.nbytes // ALIGNMENT) * ALIGNMENT
     return placed, size
 
 

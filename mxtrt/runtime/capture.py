@@ -1,20 +1,16 @@
 """Records work as a CUDA graph, and takes the race out of it."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from mxtrt.runtime.cuda import Context, check, driver
 from mxtrt.runtime.kernels import Step
 
 
-def capture(
-    context: Context, owner: object, steps: Sequence[Step], stream: Any, cure: bool
-) -> Step:
-    """One step that replays `steps`, which must have run once already.
-
-    TensorRT-RTX overlaps kernels through programmatic dependent launch. On GPUs that it does not
-    support, such as the H100, that gives wrong numbers: `cure` makes each kernel wait in full.
-    """
+def record(context: Context, owner: object, steps: Sequence[Step], stream: Any) -> Any:
+    """The graph of `steps`, which must have run once already. It lives as long as `owner`."""
     # Relaxed, because the garbage collector may free device memory on this thread meanwhile.
     mode = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
     check(driver.cuStreamBeginCapture(stream, mode))
@@ -23,15 +19,64 @@ def capture(
             step(stream)
     finally:
         ended = driver.cuStreamEndCapture(stream)
-    graph = check(ended)
-    try:
+    return context.own(owner, driver.cuGraphDestroy, check(ended))
+
+
+class Replay:
+    """A step that launches `graph`.
+
+    TensorRT-RTX overlaps kernels through programmatic dependent launch. On GPUs that it does not
+    support, such as the H100, that gives wrong numbers: `cure` makes each kernel wait in full.
+    """
+
+    def __init__(self, context: Context, owner: object, graph: Any, cure: bool) -> None:
         if cure:
             _make_edges_plain(graph)
-        replay = check(driver.cuGraphInstantiate(graph, 0))
-    finally:
-        driver.cuGraphDestroy(graph)
-    context.own(owner, driver.cuGraphExecDestroy, replay)
-    return lambda on: check(driver.cuGraphLaunch(replay, on))
+        self.graph, self.handle = graph, check(driver.cuGraphInstantiate(graph, 0))
+        context.own(owner, driver.cuGraphExecDestroy, self.handle)
+
+    def __call__(self, stream: Any) -> None:
+        check(driver.cuGraphLaunch(self.handle, stream))
+
+
+class Arguments:
+    """A kernel's arguments as 8-byte `words`, from the offset and size of each.
+
+    `address` is that of the list of pointers to them, which is how the driver takes them.
+    """
+
+    def __init__(self, spans: Sequence[tuple[int, int]]) -> None:
+        self.words = np.zeros(-(-max(map(sum, spans), default=0) // 8), np.int64)
+        self._pointers = np.array([self.words.ctypes.data + start for start, _ in spans], np.uint64)
+        self.address = self._pointers.ctypes.data
+
+
+class Place(NamedTuple):
+    """A word of the arguments that holds the address in `slot`, plus `offset`."""
+
+    word: int
+    slot: int
+    offset: int
+
+
+class KernelNode:
+    """A kernel in a replay, whose addresses can change between launches."""
+
+    def __init__(
+        self, replay: Replay, node: Any, arguments: Arguments, places: Sequence[Place]
+    ) -> None:
+        self.places, self._arguments, self._words = places, arguments, arguments.words.data
+        params = check(driver.cuGraphKernelNodeGetParams(node))
+        params.kernelParams, params.extra = arguments.address, 0
+        self._update = replay.handle, node, params
+
+    def point_at(self, addresses: Sequence[int] | Mapping[int, int]) -> None:
+        words, is_stale = self._words, False
+        for word, slot, offset in self.places:
+            if words[word] != (address := addresses[slot] + offset):
+                words[word], is_stale = address, True
+        if is_stale:
+            check(driver.cuGraphExecKernelNodeSetParams(*self._update))
 
 
 def _make_edges_plain(graph: Any) -> None:

@@ -1,6 +1,8 @@
 """TensorRT engines on a GPU, and their execution contexts."""
 
+import copy
 import re
+from collections import deque
 from collections.abc import Mapping
 from typing import Any
 
@@ -16,6 +18,7 @@ from mxtrt.runtime.cuda import OUT_OF_MEMORY
 from mxtrt.shapes import ShapeRange
 
 _DTYPES = {"FLOAT": "float32", "HALF": "float16"}  # NumPy spells the others as TensorRT does
+_MAX_KERNEL_BYTES = 32 << 20  # thirty shapes of a ResNet-50; a larger store is started afresh
 
 
 class Engine:
@@ -23,28 +26,35 @@ class Engine:
 
     def __init__(self, plan: Blob, cache: Cache, key: str, label: str = "the engine") -> None:
         trt = tensorrt()
+        # Contexts are used again, since TensorRT-RTX 1.4 loses host memory for each that it makes.
+        self.idle_contexts: deque[Any] = deque()
         self.handle = engine = load_plan(plan, label)
         names = [engine.get_tensor_name(i) for i in range(engine.num_io_tensors)]
         self.inputs = [n for n in names if engine.get_tensor_mode(n) == trt.TensorIOMode.INPUT]
         self.outputs = [name for name in names if name not in self.inputs]
         self.dtypes = {name: self._dtype(name) for name in names}
         self._cache, self._key = cache, content_key("runtime cache", describe(), key)
-        self._stored_bytes, self._compiled = 0, None
+        self._kernels: Blob
+        stored = cache.get(self._key)
+        kernels = stored[1]["kernels"] if stored else b""
+        self._configure(kernels if len(kernels) <= _MAX_KERNEL_BYTES else b"")
 
-        # Where there is a runtime configuration, a lane's engines can share their scratch memory.
-        make_config: Any = getattr(engine, "create_runtime_config", lambda: None)
-        self.config = make_config()
-        if self.config:
-            by_caller = trt.ExecutionContextAllocationStrategy.USER_MANAGED
-            self.config.set_execution_context_allocation_strategy(by_caller)
-        if hasattr(self.config, "create_runtime_cache"):  # TensorRT-RTX compiles as it runs
-            eager = trt.DynamicShapesKernelSpecializationStrategy.EAGER
-            self.config.dynamic_shapes_kernel_specialization_strategy = eager
-            self._compiled = self.config.create_runtime_cache()
-            if stored := cache.get(self._key):
-                self._compiled.deserialize(stored[1]["kernels"])
-                self._stored_bytes = len(stored[1]["kernels"])
-            self.config.set_runtime_cache(self._compiled)
+    def __del__(self) -> None:
+        self.idle_contexts.clear()  # before the runtime cache, which they use
+
+    def renewed(self, forget: bool) -> "Engine":
+        """The same engine without the memory that compiling took, or even without the kernels."""
+        twin = copy.copy(self)
+        twin.idle_contexts = deque()
+        twin._configure(b"" if forget else self._kernels)
+        return twin
+
+    def take_context(self) -> Any:
+        """None if TensorRT cannot make one."""
+        try:
+            return self.idle_contexts.pop()
+        except IndexError:
+            return self.handle.create_execution_context(*[self.config] if self.config else [])
 
     def range_of(self, name: str) -> ShapeRange:
         shape = tuple(self.handle.get_tensor_shape(name))
@@ -54,11 +64,27 @@ class Engine:
 
     def store_compiled(self) -> None:
         """Keep what TensorRT-RTX has compiled so far for the next process."""
-        if self._compiled and self._cache.folder:
-            blob = memoryview(self._compiled.serialize())
-            if blob.nbytes != self._stored_bytes:
-                self._cache.put(self._key, {}, {"kernels": blob})
-                self._stored_bytes = blob.nbytes
+        kernels = bytes(self._compiled.serialize()) if self._compiled else b""
+        if len(kernels) != len(self._kernels):
+            self._kernels = kernels
+            self._cache.put(self._key, {}, {"kernels": kernels})
+
+    def _configure(self, kernels: Blob) -> None:
+        """`kernels` is what TensorRT-RTX has compiled before."""
+        trt, self._compiled, self._kernels = tensorrt(), None, kernels
+        # Where there is a runtime configuration, a lane's engines can share their scratch memory.
+        make_config: Any = getattr(self.handle, "create_runtime_config", lambda: None)
+        self.config = make_config()
+        if self.config:
+            by_caller = trt.ExecutionContextAllocationStrategy.USER_MANAGED
+            self.config.set_execution_context_allocation_strategy(by_caller)
+        if hasattr(self.config, "create_runtime_cache"):  # TensorRT-RTX compiles as it runs
+            eager = trt.DynamicShapesKernelSpecializationStrategy.EAGER
+            self.config.dynamic_shapes_kernel_specialization_strategy = eager
+            self._compiled = self.config.create_runtime_cache()
+            if self._kernels:
+                self._compiled.deserialize(self._kernels)
+            self.config.set_runtime_cache(self._compiled)
 
     def _dtype(self, name: str) -> np.dtype:
         engine, trt = self.handle, tensorrt()
@@ -80,10 +106,9 @@ class Execution:
 
     def __init__(self, engine: Engine, tensors: Mapping[str, Buffer]) -> None:
         self._engine = engine
-        self._context: Any
+        self._context: Any = None
         with collected_errors() as errors:
-            options = [engine.config] if engine.config else []
-            self._context = context = engine.handle.create_execution_context(*options)
+            self._context = context = engine.take_context()
             if context is None:
                 raise _failure("make an execution context", errors)
             for name in engine.inputs:
@@ -103,10 +128,12 @@ class Execution:
                     f"the size of the engine's output {name!r} depends on the data, which mxtrt "
                     "cannot run; pad it to a fixed size in the ONNX graph"
                 )
-        self.scratch_bytes = context.update_device_memory_size_for_shapes() if options else 0
+        self.scratch_bytes = context.update_device_memory_size_for_shapes() if engine.config else 0
 
     def __del__(self) -> None:
-        self._context = None  # before the engine, whose runtime cache it uses
+        if self._context is not None:
+            self._engine.idle_contexts.append(self._context)
+            self._context = None
 
     def bind(self, tensors: Mapping[str, Buffer], scratch: int) -> None:
         for name in self._engine.dtypes:

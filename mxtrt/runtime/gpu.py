@@ -3,6 +3,7 @@
 import threading
 from collections import OrderedDict, deque
 from collections.abc import Sequence
+from itertools import repeat
 from queue import SimpleQueue
 from typing import Any
 
@@ -17,19 +18,22 @@ from mxtrt.runtime.buffers import Buffer, ResultPool, lay_out
 from mxtrt.runtime.cuda import Context, check, context, driver
 from mxtrt.runtime.devices import Gpu
 from mxtrt.runtime.engines import Engine
+from mxtrt.runtime.heap import return_free_memory
 from mxtrt.runtime.host import host_function
 from mxtrt.runtime.kernels import Kernels
 from mxtrt.runtime.lane import Lane, Loaded
 from mxtrt.runtime.runner import Arrays, Overflow, Pending, Runner
-from mxtrt.shapes import Shape
+from mxtrt.shapes import Shapes
 
 MAX_SHAPES = 16  # lanes are kept for this many recent shapes
 MAX_CALLS = 8  # at once; further threads wait their turn
 MAX_DEPTH = 6
 CHUNKS_IN_FLIGHT = 4
+# TensorRT-RTX compiles kernels for each new shape, which hold hundreds of megabytes of host memory
+# until they are stored and loaded again, and some fifteen after that. Both counts are of shapes.
+RENEW_AFTER, FORGET_AFTER = 4, 64
+_SPARE_BYTES = 128 << 20
 _PIPELINE_SHARE = 8  # a pipeline's lanes may take an eighth of the GPU's memory
-
-Shapes = tuple[Shape, ...]
 
 
 class _Turns:
@@ -74,6 +78,7 @@ class GpuRunner(Runner):
         races = is_rtx() and gpu.capability not in RTX_GPUS
         self._loaded = Loaded(program, parts, self._context, kernels, races, limits or {})
         self._idle: OrderedDict[Shapes, list[Lane]] = OrderedDict()
+        self._compiled_for: set[Shapes] = set()
         self._pools: OrderedDict[int, ResultPool] = OrderedDict()
         self._lock, self._making = threading.Lock(), threading.Lock()
         self._call = _Turns(self._context, MAX_CALLS)
@@ -96,9 +101,8 @@ class GpuRunner(Runner):
     def _start(self, inputs: Arrays) -> Pending:
         shapes = tuple([array.shape for array in inputs])
         lane = self._take(shapes)
-        lane.upload(inputs)
         size, landing = lane.result_bytes, lane.landing
-        lane.launch(lane.stream, landing is not None)
+        lane.start(inputs, landing is not None)
         if landing is None:
             block, address = self._block(size)
             check(driver.cuMemcpyDtoHAsync(address, lane.result_address, size, lane.stream))
@@ -131,8 +135,7 @@ class GpuRunner(Runner):
                         flying.rotate(-1)
                         overflowed |= flying[-1].wait(flying[-1].stream)
                     lane = flying[-1]
-                    lane.upload([array[start : start + chunk] for array in inputs])
-                    lane.launch(lane.stream)
+                    lane.start([array[start : start + chunk] for array in inputs])
                     if not start:
                         wholes = [Buffer((batch, *b.shape[1:]), b.dtype) for b in lane.results]
                         wholes, size = lay_out(wholes)
@@ -151,20 +154,23 @@ class GpuRunner(Runner):
             raise Overflow(inputs)
         return [whole.within(block) for whole in wholes]
 
-    def run_on_device(self, kind: Kind, inputs: Sequence[Any]) -> list[Any]:
-        shapes = tuple([tuple(array.shape) for array in inputs])
+    def run_on_device(self, kind: Kind, inputs: Sequence[Any], shapes: Shapes) -> list[Any]:
         with self._call:
             lane = self._take(shapes)
             stream = kind.stream(lane.stream)
-            sources = [kind.read(x, b.dtype, stream) for x, b in zip(inputs, lane.inputs)]
-            lane.read_from([address for _, address in sources])
-            lane.launch(stream)
-
-            def copy(address: int, offset: int, size: int) -> None:
-                check(driver.cuMemcpyAsync(address, lane.result_address + offset, size, stream))
-
-            outputs = kind.collect(lane.results, lane.result_bytes, copy)
-            overflowed = lane.wait(stream)
+            _alive, sources = zip(*map(kind.read, inputs, lane.input_types, repeat(stream)))
+            place, reserved, targets = lane.spare
+            if place != (kind, stream):
+                reserved, targets = kind.reserve(lane.results, lane.result_bytes)
+            try:
+                lane.launch(stream, [*sources, *targets])
+                outputs = kind.views(reserved, lane.results)
+                if lane.result_bytes <= _SPARE_BYTES:  # prepare the next call while the GPU works
+                    reserved, targets = kind.reserve(lane.results, lane.result_bytes)
+                    lane.spare = (kind, stream), reserved, targets
+                    lane.aim([*sources, *targets])
+            finally:  # even after Ctrl-C, the GPU must be done with the caller's memory
+                overflowed = lane.wait(stream)
             self._give(shapes, lane)
         if overflowed:
             raise Overflow(inputs)
@@ -174,8 +180,7 @@ class GpuRunner(Runner):
         shapes = tuple(array.shape for array in inputs)
         with self._context:
             lane = self._take(shapes)
-            lane.upload(inputs)
-            lane.launch(lane.stream)
+            lane.start(inputs)
             lane.wait(lane.stream)
             tensors = {name: lane.read(name) for name in lane.tensors}
         self._give(shapes, lane)
@@ -187,26 +192,40 @@ class GpuRunner(Runner):
                 self._idle.move_to_end(shapes)
                 return idle.pop()
         with self._making:
+            if is_new := is_rtx() and shapes not in self._compiled_for:
+                self._make_room_to_compile()
+                self._compiled_for.add(shapes)
             try:
                 lane = Lane(self._loaded, shapes)
             except DeviceError:
                 if not self._idle:
                     raise
-                with self._lock:  # the lanes of other shapes may hold the memory that it needs
-                    self._idle.clear()
+                self._drop_lanes()  # those of other shapes may hold the memory that it needs
                 lane = Lane(self._loaded, shapes)
-            if shapes not in self._idle:
-                for part in self._loaded.parts:
-                    if isinstance(part, Engine):
-                        part.store_compiled()
+            if is_new:
+                for engine in self._loaded.engines:
+                    engine.store_compiled()
         self.depth = min(max(self._gpu.memory // _PIPELINE_SHARE // lane.nbytes, 1), MAX_DEPTH)
         return lane
 
+    def _make_room_to_compile(self) -> None:
+        if (count := len(self._compiled_for)) and not count % RENEW_AFTER:
+            if forget := count >= FORGET_AFTER:
+                self._compiled_for.clear()
+            self._loaded = self._loaded.renewed(forget)
+            self._drop_lanes()
+            return_free_memory()
+
     def _give(self, shapes: Shapes, lane: Lane) -> None:
         with self._lock:
-            self._idle.setdefault(shapes, []).append(lane)
+            if lane.loaded is self._loaded:
+                self._idle.setdefault(shapes, []).append(lane)
             if len(self._idle) > MAX_SHAPES:
                 self._idle.popitem(last=False)
+
+    def _drop_lanes(self) -> None:
+        with self._lock:
+            self._idle.clear()
 
     def _block(self, size: int) -> tuple[np.ndarray, int]:
         with self._lock:

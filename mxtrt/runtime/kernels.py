@@ -3,9 +3,7 @@
 import ctypes
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import Any
 
 from mxtrt.engine.cache import Cache
 from mxtrt.runtime.buffers import Buffer
@@ -16,17 +14,6 @@ Step = Callable[[Any], None]  # enqueues work on a stream
 
 _THREADS, _TILE, _KEY_BYTES = 1024, 8192, 8  # as in select.cu
 _MIN_ROOM = 256
-_FERRY_THREADS, _FERRY_BLOCK_BYTES, _FERRY_BLOCKS = 1024, 32768, 256
-
-
-class Trip(NamedTuple):
-    """As in ferry.cu."""
-
-    ours: int
-    size: int
-    base: int
-    offset: int
-    limit: float
 
 
 class _Pointer(int):
@@ -81,24 +68,17 @@ class Kernels:
         target = order.shape[1], _Pointer(order.address)
         return self._step("suppress", "suppress", (rows, 1), _THREADS, *source, *target)
 
-    def ferry(
-        self, owner: object, trips: Sequence[Trip], bases: int, inward: bool, alarm: int
-    ) -> Step:
-        table = np.array(list(trips), "u8, i8, i8, i8, f8")
-        address = self._context.allocate(owner, table.nbytes)
-        self._context.write(address, table)
-        blocks = min(max(trip.size for trip in trips) // _FERRY_BLOCK_BYTES + 1, _FERRY_BLOCKS)
-        arguments = _Pointer(address), _Pointer(bases), int(inward), _Pointer(alarm)
-        return self._step("ferry", "ferry", (blocks, len(trips)), _FERRY_THREADS, *arguments)
-
-    def _step(
-        self, module: str, name: str, grid: tuple[int, int], threads: int, *arguments: Any
-    ) -> Step:
+    def function(self, module: str, name: str) -> Any:
         if module not in self._modules:
             code = cubin(module, self._capability, self._cache)
             handle = check(driver.cuModuleLoadData(code))
             self._modules[module] = self._context.own(self, driver.cuModuleUnload, handle)
-        function = check(driver.cuModuleGetFunction(self._modules[module], name.encode()))
+        return check(driver.cuModuleGetFunction(self._modules[module], name.encode()))
+
+    def _step(
+        self, module: str, name: str, grid: tuple[int, int], threads: int, *arguments: Any
+    ) -> Step:
+        function = self.function(module, name)
         packed = arguments, tuple(_C_TYPES[type(argument)] for argument in arguments)
         return lambda stream: check(
             driver.cuLaunchKernel(function, *grid, 1, threads, 1, 1, 0, stream, packed, 0)

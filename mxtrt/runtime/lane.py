@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby
 from typing import Any
@@ -13,11 +13,13 @@ import numpy as np
 from mxtrt.errors import DeviceError
 from mxtrt.program import ENGINE, MXNET, SELECT, SUPPRESS, Program, Segment
 from mxtrt.runtime.buffers import Buffer, Pinned, lay_out
-from mxtrt.runtime.capture import capture
+from mxtrt.runtime.capture import KernelNode, Replay, record
 from mxtrt.runtime.cuda import Context, check, driver
 from mxtrt.runtime.engines import Engine, Execution
+from mxtrt.runtime.ferry import TRIPS, Ferry, Trip
 from mxtrt.runtime.host import HostFunction
-from mxtrt.runtime.kernels import Kernels, Step, Trip
+from mxtrt.runtime.kernels import Kernels, Step
+from mxtrt.runtime.relocation import Relocation, shift_of
 from mxtrt.runtime.staging import stage
 from mxtrt.shapes import Shape
 
@@ -26,6 +28,8 @@ _FINITE = float(np.finfo("float32").max)
 
 # Up to these sizes a kernel in the graph carries the data, and beyond them a copy engine.
 FERRIED_INPUT_BYTES, FERRIED_RESULT_BYTES = 1 << 20, 1 << 16
+# From this size on, copying an array that is on the GPU takes longer than pointing the graph at it.
+RELOCATED_BYTES = 8 << 20
 
 
 @dataclass(frozen=True)
@@ -39,18 +43,24 @@ class Loaded:
     races: bool
     limits: dict[str, float]
 
+    @property
+    def engines(self) -> list[Engine]:
+        return [part for part in self.parts if isinstance(part, Engine)]
+
+    def renewed(self, forget: bool) -> Loaded:
+        parts = [part.renewed(forget) if isinstance(part, Engine) else part for part in self.parts]
+        return replace(self, parts=parts)
+
 
 class Lane:
     """Fixed to one set of input shapes. Its methods need the CUDA context to be current."""
 
     def __init__(self, loaded: Loaded, shapes: Sequence[Shape]) -> None:
-        self._loaded, self._context, program = loaded, loaded.context, loaded.program
+        self.loaded, self._context, program = loaded, loaded.context, loaded.program
         self.stream = self._context.stream(self)
-        # The address that each input comes from or 0, then that of `landing` or 0, then the alarm.
-        count = len(shapes)
-        self._words = Pinned(self._context, 8 * (count + 2))
-        self._word = self._words.array.data.cast("Q")
-        self._alarm = self._words.mapped + 8 * (count + 1)
+        self._ends = [*program.input_types, *program.outputs]  # a slot is a place in this list
+        self._alarm = Pinned(self._context, 4)
+        self._raised = self._alarm.array.data.cast("i")
 
         tensors = {
             name: Buffer(shape, np.dtype(dtype))
@@ -72,12 +82,17 @@ class Lane:
         placed = lay_out([tensors[name] for name in names], self.result_address)[0]
         self.tensors = dict(zip(names, placed))
         self.inputs = [self.tensors[name] for name in program.input_types]
+        self.input_types = [buffer.dtype for buffer in self.inputs]
+        # Memory for the next results on the GPU: its kind and stream, and what reserve() gave.
+        self.spare: tuple[Any, Any, list[int]] = None, None, []
 
         scratch_bytes = max((e.scratch_bytes for e in self._executions.values()), default=0)
-        scratch = self._context.allocate(self, scratch_bytes)
-        for execution in self._executions.values():
-            execution.bind(self.tensors, scratch)
+        self._scratch = self._context.allocate(self, scratch_bytes)
+        self._bind(self.tensors)
         self.nbytes = size + scratch_bytes
+        self._relocation: Relocation | None = None
+        self._ferry_nodes: list[KernelNode] = []
+        self._addresses = [0] * len(self._ends)
         self._steps = self._record()
         self.landing: np.ndarray | None = None  # where small results arrive by themselves
         if self.result_bytes <= FERRIED_RESULT_BYTES:
@@ -91,35 +106,44 @@ class Lane:
         pairs = zip(self._staging, self.inputs)
         return [pinned.array.view(buffer.dtype).reshape(buffer.shape) for pinned, buffer in pairs]
 
-    def upload(self, arrays: Sequence[np.ndarray]) -> None:
-        """An array may have fewer samples than the lane, and then fills its first places."""
+    def start(self, arrays: Sequence[np.ndarray], land: bool = False) -> None:
+        """Run on arrays in host memory. With `land`, the results are also written to `landing`.
+
+        An array may have fewer samples than the lane, and then fills its first places.
+        """
+        addresses = []
         for index, (array, staged) in enumerate(zip(arrays, self.staged)):
             part = staged if array.shape == staged.shape else staged[: len(array)]
             stage(array, part)
             pinned, is_small = self._staging[index], staged.nbytes <= FERRIED_INPUT_BYTES
-            self._word[index] = pinned.mapped if is_small else 0
+            addresses.append(pinned.mapped if is_small else 0)
             if not is_small:
                 target = self.inputs[index].address
                 check(driver.cuMemcpyHtoDAsync(target, pinned.address, part.nbytes, self.stream))
+        addresses += [self._landing.mapped + b.address if land else 0 for b in self.results]
+        self.launch(self.stream, addresses)
 
-    def read_from(self, addresses: Sequence[int]) -> None:
-        """Take the next run's inputs from device memory."""
-        for index, address in enumerate(addresses):
-            self._word[index] = address
-
-    def launch(self, stream: Any, land: bool = False) -> None:
-        """With `land`, the results are also written to `landing`."""
-        self._word[-2] = self._landing.mapped if land else 0
+    def launch(self, stream: Any, addresses: list[int]) -> None:
+        """Run with the inputs, then the outputs, at `addresses`. A 0 leaves one in its buffer."""
+        self.aim(addresses)
         for step in self._steps:
             step(stream)
+
+    def aim(self, addresses: list[int]) -> None:
+        """Prepare a launch with `addresses`. One that is under way is not affected."""
+        if addresses != self._addresses:
+            self._addresses = addresses
+            marked = self._relocation.move(addresses) if self._relocation else addresses
+            for node in self._ferry_nodes:
+                node.point_at(marked)
 
     def wait(self, stream: Any) -> bool:
         """Wait for the work so far. True if an fp16 program raised the alarm during it."""
         check(driver.cuStreamSynchronize(stream))
-        if not self._word[-1]:
+        if not self._raised[0]:
             return False
-        self._word[-1] = 0
-        return self._loaded.program.uses_fp16
+        self._raised[0] = 0
+        return self.loaded.program.uses_fp16
 
     def read(self, name: str) -> np.ndarray:
         buffer = self.tensors[name]
@@ -129,26 +153,55 @@ class Lane:
         """One CUDA graph for each run of segments that can be captured; the rest as they are."""
         marked = [
             (self._is_capturable(index, segment), step)
-            for index, segment in enumerate(self._loaded.program.segments)
+            for index, segment in enumerate(self.loaded.program.segments)
             for step in self._steps_of(index, segment)
         ]
-        inward, outward = self._ferries()
-        marked = [(True, inward), *marked, (True, outward)]
+        slots, count = range(len(self._ends)), len(self.inputs)
+        marked = self._ferries(slots[:count], True) + marked + self._ferries(slots[count:], False)
         steps: list[Step] = []
         for capturable, group in groupby(marked, lambda pair: pair[0]):
             run = [step for _, step in group]
-            if capturable:
-                for step in run:  # TensorRT finishes its set-up in a first run, which nobody reads
-                    step(self.stream)
-                self.wait(self.stream)
-                run = [capture(self._context, self, run, self.stream, self._loaded.races)]
-            steps += run
+            steps += [self._replay(run, len(run) == len(marked))] if capturable else run
         return steps
+
+    def _replay(self, run: list[Step], is_whole: bool) -> Replay:
+        for step in run:  # TensorRT finishes its set-up in a first run, which nobody reads
+            step(self.stream)
+        self.wait(self.stream)
+        context, movable = self._context, self._movable() if is_whole else {}
+        if movable:
+            moved = {
+                self._ends[slot]: replace(buffer, address=buffer.address + shift_of(slot))
+                for slot, buffer in movable.items()
+            }
+            self._bind(self.tensors | moved)
+            shifted = record(context, self, run, self.stream)  # it is never launched
+            self._bind(self.tensors)
+        replay = Replay(context, self, record(context, self, run, self.stream), self.loaded.races)
+        self._ferry_nodes += [step.node_in(replay) for step in run if isinstance(step, Ferry)]
+        if movable:
+            homes = {slot: buffer.address for slot, buffer in movable.items()}
+            self._relocation = Relocation(replay, shifted, homes)
+        return replay
+
+    def _movable(self) -> dict[int, Buffer]:
+        """The large inputs and outputs that only engines touch, by slot."""
+        others = [s for s in self.loaded.program.segments if s.kind != ENGINE]
+        fixed = {name for segment in others for name in (*segment.inputs, *segment.outputs)}
+        return {
+            slot: self.tensors[name]
+            for slot, name in enumerate(self._ends)
+            if self.tensors[name].nbytes >= RELOCATED_BYTES and name not in fixed
+        }
+
+    def _bind(self, tensors: dict[str, Buffer]) -> None:
+        for execution in self._executions.values():
+            execution.bind(tensors, self._scratch)
 
     def _is_capturable(self, index: int, segment: Segment) -> bool:
         if segment.kind != ENGINE or self._executions[index].is_capturable(self.stream):
             return segment.kind != MXNET
-        if self._loaded.races:
+        if self.loaded.races:
             raise DeviceError(
                 "this engine cannot be captured in a CUDA graph (it has a loop, or a size that "
                 "depends on the data), and without one TensorRT-RTX gives wrong numbers on this "
@@ -161,12 +214,12 @@ class Lane:
             return [self._executions[index]]
         inputs = [self.tensors[name] for name in segment.inputs]
         outputs = [self.tensors[name] for name in segment.outputs]
-        kernels, attrs = self._loaded.kernels, segment.attrs
+        kernels, attrs = self.loaded.kernels, segment.attrs
         if segment.kind == SELECT:
-            return kernels.select(self, inputs, outputs, attrs["floor"], self._alarm)
+            return kernels.select(self, inputs, outputs, attrs["floor"], self._alarm.mapped)
         if segment.kind == SUPPRESS:
             return [kernels.suppress(inputs[0], inputs[1], outputs[0], attrs["threshold"])]
-        function: Any = self._loaded.parts[index]
+        function: Any = self.loaded.parts[index]
         context = self._context
 
         def on_host(stream: Any) -> None:
@@ -177,21 +230,18 @@ class Lane:
 
         return [on_host]
 
-    def _ferries(self) -> tuple[Step, Step]:
-        program, kernels = self._loaded.program, self._loaded.kernels
-        limits = dict.fromkeys(program.outputs, _FINITE) | self._loaded.limits
-
-        def trip(name: str, base: int, offset: int) -> Trip:
-            buffer = self.tensors[name]
-            limit = limits.get(name, 0) if program.uses_fp16 and buffer.dtype == _FLOAT else 0
-            return Trip(buffer.address, buffer.nbytes, base, offset, limit)
-
-        ins = [trip(name, index, 0) for index, name in enumerate(program.input_types)]
-        outs = [trip(n, len(ins), b.address) for n, b in zip(program.outputs, self.results)]
-        return (
-            kernels.ferry(self, ins, self._words.mapped, True, self._alarm),
-            kernels.ferry(self, outs, self._words.mapped, False, self._alarm),
-        )
+    def _ferries(self, slots: range, inward: bool) -> list[tuple[bool, Step]]:
+        program, trips = self.loaded.program, []
+        limits = dict.fromkeys(program.outputs, _FINITE) | self.loaded.limits
+        for slot in slots:
+            name = self._ends[slot]
+            is_watched = program.uses_fp16 and self.tensors[name].dtype == _FLOAT
+            trips.append(Trip(slot, self.tensors[name], limits.get(name, 0) if is_watched else 0))
+        function = self.loaded.kernels.function("ferry", "ferry")
+        return [
+            (True, Ferry(function, trips[first : first + TRIPS], self._alarm.mapped, inward))
+            for first in range(0, len(trips), TRIPS)
+        ]
 
 
 def _outputs_of(segment: Segment, tensors: dict[str, Buffer]) -> list[Buffer]:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from mxtrt.runtime.arrays import Kind
+from mxtrt.shapes import Shapes
 
 Arrays = Sequence[np.ndarray]
 Pending = Callable[[], list[np.ndarray]]  # waits for a submitted call, and gives its outputs
@@ -34,7 +35,7 @@ class Runner(ABC):
         outputs = self.run(inputs)
         return lambda: outputs
 
-    def run_on_device(self, kind: Kind, inputs: Sequence[Any]) -> list[Any]:
+    def run_on_device(self, kind: Kind, inputs: Sequence[Any], shapes: Shapes) -> list[Any]:
         """Run on arrays that are on the runner's own GPU."""
         raise NotImplementedError
 

@@ -1,4 +1,4 @@
-"""Copies an array to page-locked memory on several cores: one moves less than the GPU can take.
+"""Copies an array in host memory on several cores: one moves less than the GPU can take.
 
 Python's threads need 0.1 ms each to wake and to pass the GIL, which is as long as the copy. So the
 copy is a one-node model, run by ONNX Runtime's thread pool.
@@ -17,17 +17,17 @@ _SPIN_MICROSECONDS = 2000  # how long the threads stay awake for the next call
 _copies = itertools.count()
 
 
-def stage(source: np.ndarray, pinned: np.ndarray) -> None:
-    """`pinned[...] = source`."""
-    is_plain = source.dtype == pinned.dtype and source.flags.c_contiguous
+def stage(source: np.ndarray, target: np.ndarray) -> None:
+    """`target[...] = source`."""
+    is_plain = source.dtype == target.dtype and source.flags.c_contiguous
     # A process that makes one call should not wait for ONNX Runtime to import.
-    if pinned.nbytes < _PARALLEL_BYTES or not is_plain or not next(_copies):
-        np.copyto(pinned, source, casting="unsafe")
+    if target.nbytes < _PARALLEL_BYTES or not is_plain or not next(_copies):
+        np.copyto(target, source, casting="unsafe")
         return
-    session, size = _copier(), [pinned.nbytes]
+    session, size = _copier(), [target.nbytes]
     binding = session.io_binding()
     binding.bind_input("source", "cpu", 0, np.uint8, size, source.ctypes.data)
-    binding.bind_output("copy", "cpu", 0, np.uint8, size, pinned.ctypes.data)
+    binding.bind_output("copy", "cpu", 0, np.uint8, size, target.ctypes.data)
     session.run_with_iobinding(binding)
 
 

@@ -109,3 +109,39 @@ def test_an_overflow_on_the_gpu_runs_again_in_fp32(model, torch):
         outputs = model(torch.from_numpy(x * 1e6).cuda())
     wanted = nets.expected(nets.small_cnn(), data=x * 1e6)
     nets.assert_close([output.cpu().numpy() for output in outputs], wanted, 2e-3)
+
+
+@pytest.mark.parametrize(
+    "shapes", [None, {"data": ((1, 4), 3, (16, 64), 32)}], ids=["one", "range"]
+)
+def test_large_arrays_are_used_in_place_wherever_they_lie(torch, shapes, monkeypatch):
+    for name in "RELOCATED_BYTES", "FERRIED_INPUT_BYTES", "FERRIED_RESULT_BYTES":
+        monkeypatch.setattr(f"mxtrt.runtime.lane.{name}", 0)
+    model = mxtrt.accelerate(nets.small_cnn(), precision="fp16", shapes=shapes, cache=False)
+    inputs, kept = nets.noise(6, *SHAPE), []
+    for turn, x in enumerate(inputs):
+        wanted, skipped = model(x), turn % 3  # two of three are not aligned
+        given = torch.empty(x.size + skipped, device="cuda")[skipped:].view(SHAPE)
+        kept.append((model(given.copy_(torch.from_numpy(x))), wanted))
+        assert_equal([given.cpu()], [x])
+    for outputs, wanted in kept:
+        assert_equal([output.cpu() for output in outputs], wanted)
+
+    ((lane,),) = model._routes.current.latest.runner._idle.values()
+    model(torch.from_numpy(inputs[0]).cuda())
+    assert_equal([lane.read("data")], [inputs[-1]])
+    with pytest.warns(mxtrt.MxtrtWarning, match="fp32"):
+        model(torch.from_numpy(inputs[0] * 1e6).cuda())
+
+
+def test_outputs_follow_the_mode_and_the_stream_of_their_own_call(model, torch):
+    x = torch.randn(SHAPE, device="cuda")
+    with torch.inference_mode():
+        inside = model(x)
+    outside = model(x)
+    with torch.cuda.stream(torch.cuda.Stream()):
+        aside = model(x)
+    assert [outputs[0].is_inference() for outputs in (inside, outside)] == [True, False]
+    assert len({outputs[0].data_ptr() for outputs in (inside, outside, aside)}) == 3
+    assert torch.equal(inside[1], outside[1])
+    assert torch.equal(inside[1], aside[1])
