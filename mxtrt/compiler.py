@@ -18,8 +18,9 @@ from mxtrt.graph.core import Graph
 from mxtrt.graph.params import dump_params
 from mxtrt.graph.symbol_json import dump_symbol
 from mxtrt.ops.lower import Extents, extents_of, lower
-from mxtrt.program import ENGINE, MXNET, ONNX, Program, Segment
+from mxtrt.program import BF16X3, ENGINE, MXNET, ONNX, TF32, Program, Segment
 from mxtrt.rewrite import GRAPH_PASSES, NETWORK_PASSES, apply
+from mxtrt.rewrite.keep_convolutions import keep_convolutions
 from mxtrt.shapes import Ranges, Shape
 
 # Makes the plan for one engine from its ONNX, its inputs' ranges and a label for messages.
@@ -65,19 +66,22 @@ def is_per_sample(graph: Graph, sample_shapes: Mapping[str, Shape]) -> bool:
 
 
 def plan_builder(
-    cache: Cache | None = None, tf32: bool = True, workspace: int | None = None
+    cache: Cache | None = None, products: str = TF32, workspace: int | None = None
 ) -> PlanBuilder:
     """Builds with TensorRT. Standard TensorRT builds for the GPU whose context is current."""
 
     def build(network: Network, ranges: Ranges, label: str) -> bytes:
-        split = not tf32 and is_rtx()
-        with serialize.as_source(split_products(network) if split else network) as source:
+        if is_rtx():
+            if products != TF32:
+                network = split_products(network, products == BF16X3)
+            network = keep_convolutions(network)
+        with serialize.as_source(network) as source:
             return build_plan(
                 source,
                 ranges,
                 workspace=workspace,
                 timing_cache=cache,
-                tf32=tf32 or split,
+                tf32=products == TF32 or is_rtx(),
                 label=label,
             )
 

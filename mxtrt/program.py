@@ -14,6 +14,9 @@ ENGINE, ONNX = "engine", "onnx"
 SELECT, SUPPRESS, MXNET = "select", "suppress", "mxnet"
 KERNELS = (SELECT, SUPPRESS)
 
+# How finely fp32 is multiplied, the fastest first: to 11 bits, to 16, or as good as in full.
+TF32, BF16X3, EXACT = "TF32", "bf16x3", "exact"
+
 Blob = bytes | memoryview
 
 

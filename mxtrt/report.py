@@ -18,7 +18,8 @@ class Report:
     """From `shapes` on, the fields describe the build that ran last, and are empty before one.
 
     `error` is the relative error against the plain fp32 graph, and `mxnet_error` that of the plain
-    graph against MXNet. `verified_on` is "real input" or "made-up input".
+    graph against MXNet. `verified_on` is "real input" or "made-up input". `products` says how
+    finely a GPU multiplies in fp32: "TF32", "bf16x3" or "exact".
     """
 
     backend: str
@@ -31,7 +32,7 @@ class Report:
     segments: list[SegmentReport] = field(default_factory=list)
     rewrites: list[str] = field(default_factory=list)
     fp32_nodes: list[str] = field(default_factory=list)
-    tf32: bool = False
+    products: str | None = None
     references: list[str] = field(default_factory=list)
     verified_on: str | None = None
     error: float | None = None
@@ -47,10 +48,11 @@ class Report:
             for error, reference in zip((self.error, self.mxnet_error), self.references)
         ]
         how = "loaded" if self.from_cache else "built"
+        products = f" (with {self.products} products)" if self.products else ""
         rows = {
             "route": [f"{self.backend}: {self.reason}"],
             "device": [f"{self.device}, {self.library}"],
-            "precision": [self.precision + (" (with TF32 products)" if self.tf32 else "")],
+            "precision": [self.precision + products],
             "kept in fp32": [", ".join(self.fp32_nodes)] if self.fp32_nodes else [],
             "inputs": [f"{name} {shape}" for name, shape in self.shapes.items()],
             "segments": [f"{segment.kind}: {segment.detail}" for segment in self.segments],

@@ -8,12 +8,11 @@ import numpy as np
 
 from mxtrt.dispatch.target import Target
 from mxtrt.engine.cache import Cache
-from mxtrt.program import Program
+from mxtrt.program import TF32, Program
 from mxtrt.runtime.cpu import CpuRunner
 from mxtrt.runtime.runner import Runner
-from mxtrt.shapes import Ranges, Shape
+from mxtrt.shapes import Ranges, Shapes
 
-Shapes = tuple[Shape, ...]
 Sample = Sequence[np.ndarray] | None  # the caller's real inputs, where there are any
 
 
@@ -22,7 +21,7 @@ class Findings:
     """What verification found, and the settings that it chose. It is cached, and saved."""
 
     fp32_nodes: list[str] = field(default_factory=list)
-    tf32: bool = True
+    products: str = TF32
     limits: dict[str, float] = field(default_factory=dict)
     error: float | None = None
     mxnet_error: float | None = None
@@ -30,7 +29,7 @@ class Findings:
     on_real_input: bool = False
 
     def unverified(self) -> "Findings":
-        return Findings(self.fp32_nodes, self.tf32, self.limits)
+        return Findings(self.fp32_nodes, self.products, self.limits)
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ def describe(routes: Routes, last_call_seconds: float | None) -> Report:
         segments=list(map(describe_segment, program.segments)),
         rewrites=list(program.rewrites),
         fp32_nodes=list(findings.fp32_nodes),
-        tf32=findings.tf32 and build.precision == "fp32" and bool(target.gpu),
+        products=findings.products if build.precision == "fp32" and target.gpu else None,
         references=list(findings.references),
         verified_on=verified_on if findings.references else None,
         error=findings.error,

@@ -61,7 +61,7 @@ class Programs:
         return Build(program, runner, self.precision, findings)
 
     def _key(self, findings: Findings) -> str:
-        return content_key(self.key, repr((findings.fp32_nodes, findings.tf32)))
+        return content_key(self.key, repr((findings.fp32_nodes, findings.products)))
 
     def _cached(self, key: str) -> Program | None:
         entry = self.cache.get(key)
@@ -77,6 +77,6 @@ class Programs:
         from mxtrt.runtime.cuda import context
 
         with context(self.target.gpu.index):
-            program = assemble(converted, plan_builder(self.cache, findings.tf32))
+            program = assemble(converted, plan_builder(self.cache, findings.products))
         self.cache.put(key, *program.pack())
         return program

@@ -9,8 +9,10 @@ import numpy as np
 from mxtrt.compiler import convert
 from mxtrt.dispatch.build import Build, Factory, Findings, Sample
 from mxtrt.dispatch.programs import Programs
+from mxtrt.engine.library import is_rtx
 from mxtrt.errors import GraphError, VerificationError, warn
 from mxtrt.export.precision import half_ops
+from mxtrt.program import BF16X3, EXACT
 from mxtrt.program import MXNET as MXNET_SEGMENT
 from mxtrt.shapes import Ranges, ShapeRange
 from mxtrt.verify.half import drifting, overflows
@@ -20,6 +22,7 @@ from mxtrt.verify.plain import against_plain
 
 PLAIN, MXNET = "the plain fp32 graph", "MXNet"
 _DRIFTING_PLACES = 4
+_HAS_BFLOAT16 = (8, 0)
 _IF_RANDOM = ". If a node draws random numbers, pass verify=False"
 
 _log = logging.getLogger(__name__)
@@ -41,8 +44,9 @@ def settle(factory: Factory, programs: Programs, sample: Sample, with_mxnet: boo
         traced = build.runner.trace(arrays)
         traced = {name: traced[name][rows] for name in _compared(build)}
         found = against_plain(programs.graph, build.program, traced)
-        # Other inputs will stray further, so TF32 is kept only where it leaves a margin.
-        margin = 2 if programs.precision == "fp32" and programs.target.gpu and trial.tf32 else 1
+        # Other inputs will stray further, so coarse products are kept only with a margin.
+        is_coarse = programs.precision == "fp32" and programs.target.gpu and trial.products != EXACT
+        margin = 2 if is_coarse else 1
         if found.error * margin <= TOLERANCES[programs.precision]:
             break
         _log.info("%s is off by %.1e; trying more precision", found.where, found.error)
@@ -84,13 +88,16 @@ def _trials(
         yield replace(findings, fp32_nodes=sorted(pinned), limits=limits)
         if worst := drifting(network, inputs, pinned, _DRIFTING_PLACES):
             # TF32 multiplies no more finely than fp16, so these few get exact products.
-            yield replace(findings, fp32_nodes=sorted(pinned | worst), limits=limits, tf32=False)
+            few = sorted(pinned | worst)
+            yield replace(findings, fp32_nodes=few, limits=limits, products=EXACT)
         # Otherwise the error is spread over many nodes.
         everything = pinned | {op.origin for op in half_ops(programs.converted.network)}
         findings = replace(findings, fp32_nodes=sorted(everything))
     yield findings
-    if programs.target.gpu:
-        yield replace(findings, tf32=False)
+    if gpu := programs.target.gpu:
+        if is_rtx() and gpu.capability >= _HAS_BFLOAT16:
+            yield replace(findings, products=BF16X3)
+        yield replace(findings, products=EXACT)
 
 
 def _compared(build: Build) -> list[str]:

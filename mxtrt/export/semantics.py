@@ -34,6 +34,8 @@ def type_variable(kind: str, position: int) -> str:
 
 
 def element_type(dtype: np.dtype) -> int:
+    if dtype.kind == "V":  # bfloat16, which onnx before 1.19 does not know from NumPy
+        return onnx.TensorProto.BFLOAT16
     return helper.np_dtype_to_tensor_dtype(dtype)
 
 

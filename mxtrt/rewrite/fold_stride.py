@@ -9,6 +9,7 @@ from mxtrt.rewrite.layers import dense_convolution
 
 _FEW_CHANNELS = 4
 _ALIGNMENT = 8
+_SMALL_KERNEL = 3
 
 
 def fold_stride(network: Network) -> Network:
@@ -22,6 +23,9 @@ def fold_stride(network: Network) -> Network:
         if list(attrs.get("strides", [1]))[-2:] != [2, 2] or max(attrs.get("dilations", [1])) > 1:
             return None
         weight, bias = weights
+        is_fixed = all(isinstance(size, int) for size in x.extents[-2:])
+        if not is_fixed and max(weight.shape[-2:]) <= _SMALL_KERNEL:
+            return None  # for a range of sizes, the moving takes more time than it saves
 
         # The kernel grows by zeros until it starts and ends on the border of a 2x2 cell.
         pads = np.reshape(attrs.get("pads", [0, 0] * (x.rank - 2)), (2, -1))

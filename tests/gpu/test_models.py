@@ -52,7 +52,7 @@ def test_a_model_of_each_family_agrees(name, precision):
     model, inputs = mxtrt.accelerate(graph, precision=precision), recipe.inputs()
     model(**inputs)
     report = model.report
-    print(name, precision, f"{report.error:.1e}", len(report.fp32_nodes), report.tf32)
+    print(name, precision, f"{report.error:.1e}", len(report.fp32_nodes), report.products)
     assert report.verified_on == "real input"
     assert report.error <= nets.LIMITS["cuda:0", precision]
     if precision == "fp32" and not mxnet_problem():

@@ -5,6 +5,7 @@ import pytest
 import mxtrt
 from mxtrt.dispatch.build import Findings
 from mxtrt.graph.execute import mxnet_problem, mxnet_version, run_in_mxnet
+from mxtrt.program import EXACT
 from tests.ops.harness import assert_same, run_onnx, to_onnx
 from tests.ops.test_table import every_case
 
@@ -19,9 +20,9 @@ def reference(case, feeds):
 
 @every_case
 def test_agrees(case, monkeypatch):
-    # Pooling over regions is a product whose terms cancel, so one element can show TF32's rounding.
-    if any(node.op in ("_contrib_ROIAlign", "_contrib_PSROIPooling") for node in case.graph.nodes):
-        monkeypatch.setattr("mxtrt.dispatch.factory.Findings", lambda: Findings(tf32=False))
+    # ROIAlign is a product whose terms cancel, so one element can show TF32's rounding.
+    if any(node.op == "_contrib_ROIAlign" for node in case.graph.nodes):
+        monkeypatch.setattr("mxtrt.dispatch.factory.Findings", lambda: Findings(products=EXACT))
     for shapes in [case.shapes, case.ranges()][: 1 + bool(case.resized)]:
         model = mxtrt.accelerate(case.graph, shapes=shapes, verify=False, cache=False)
         feeds = case.feeds(resized=shapes is not case.shapes)

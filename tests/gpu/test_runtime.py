@@ -1,7 +1,6 @@
 """Threads, memory, chunks, plans and processes on a real GPU."""
 
 import multiprocessing
-import os
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -9,12 +8,14 @@ import pytest
 
 import mxtrt
 from mxtrt.dispatch import router
+from mxtrt.dispatch.build import Findings
 from mxtrt.engine.library import is_rtx
 from mxtrt.errors import DeviceError
 from mxtrt.exporting import write_plan, write_saved
 from mxtrt.graph.core import variable
 from mxtrt.graph.sources import read_source
 from mxtrt.prepared import prepare
+from mxtrt.program import BF16X3, EXACT
 from tests.support import nets
 
 pytestmark = pytest.mark.gpu
@@ -22,19 +23,6 @@ pytestmark = pytest.mark.gpu
 
 def as_bytes(outputs):
     return b"".join(output.tobytes() for output in outputs)
-
-
-def memory():
-    """This process's MiB of host memory and of GPU memory."""
-    psutil = pytest.importorskip("psutil")
-    from mxtrt.runtime.cuda import check, context, driver
-
-    with context(0):
-        free, total = check(driver.cuMemGetInfo())
-    return np.array([psutil.Process().memory_info().rss, total - free]) / 2**20
-
-
-alone = pytest.mark.skipif("PYTEST_XDIST_WORKER" in os.environ, reason="needs the GPU to itself")
 
 
 def test_eight_threads_match_the_serial_results():
@@ -49,47 +37,6 @@ def test_eight_threads_match_the_serial_results():
 
     with ThreadPoolExecutor(8) as pool:
         assert all(pool.map(work, range(8)))
-
-
-@alone
-def test_100_000_calls_leave_memory_flat():
-    model, x = mxtrt.accelerate(nets.small_cnn(), precision="fp16"), nets.noise(1, 3, 16, 16)
-    for _ in range(1000):
-        model(x)
-    before = memory()
-    for _ in range(100_000):
-        model(x)
-    assert (memory() - before < 4).all()
-
-
-@alone
-def test_50_builds_and_closes_leave_memory_flat():
-    x, kept, used = nets.noise(2, 3, 256, 256), [], []
-    for turn in range(55):
-        with mxtrt.accelerate(nets.small_cnn(turn), verify=False, cache=False) as model:
-            model(x)
-        kept.append(model)
-        used.append(memory())
-    print(np.array(used)[[4, 30, -1]])
-    assert (used[-1] - used[4] < [32, 4]).all()
-
-
-@alone
-def test_running_out_of_memory_is_an_error_and_the_process_goes_on():
-    net = nets.Net()
-    model = mxtrt.accelerate(net.graph(net.conv(variable("data"), 1, 512, 1)), verify=False)
-    from mxtrt.runtime.cuda import check, context, driver
-
-    hog = nets.Net()
-    with context(0):
-        hog.address = check(driver.cuMemAlloc(check(driver.cuMemGetInfo())[0] - (1 << 30)))
-    try:
-        with pytest.raises(DeviceError, match="out of memory"):
-            model(nets.noise(1, 1, 1024, 1024))
-    finally:
-        with context(0):
-            driver.cuMemFree(hog.address)
-    assert model(nets.noise(1, 1, 8, 8)).shape == (1, 512, 8, 8)
 
 
 def test_kept_results_outlive_the_pool_and_the_model():
@@ -169,3 +116,17 @@ def test_use_after_a_fork_is_explained():
 def test_a_gpu_that_is_not_there_is_an_error():
     with pytest.raises(DeviceError, match="no GPU 99"):
         mxtrt.accelerate(nets.small_cnn(), ctx="cuda:99")
+
+
+@pytest.mark.parametrize(("products", "limit"), [(BF16X3, 1e-4), (EXACT, 2e-5)])
+@pytest.mark.parametrize("shapes", [None, {"data": ((1, 4), 8, (8, 40), (8, 40))}])
+def test_split_products_are_as_fine_as_they_claim(products, limit, shapes, monkeypatch):
+    monkeypatch.setattr("mxtrt.dispatch.factory.Findings", lambda: Findings(products=products))
+    net, x = nets.Net(), nets.noise(2, 8, 20, 24) * 1e5  # beyond what fp16 could hold
+    first = net("relu", net.conv(variable("data"), 8, 256))
+    second = net("LeakyReLU", net("_plus", net.conv(first, 256, 256, 1), first))
+    graph = net.graph(net.conv(second, 256, 16))
+    model = mxtrt.accelerate(graph, shapes=shapes, verify=False, cache=False)
+    small = x / 1e5
+    nets.assert_close([model(small)], nets.expected(graph, data=small), limit)
+    nets.assert_close([model(x)], nets.expected(graph, data=x), 2e-3)

@@ -31,9 +31,9 @@ def run(path, x):
     return cpu_session(str(path)).run(None, {"data": x})
 
 
-def segments_built(graph, shapes, precision="fp32", tf32=True):
+def segments_built(graph, shapes, precision="fp32", products="TF32"):
     converted = convert(graph, parse_shapes(shapes)).in_precision(precision)
-    segments = assemble(converted, plan_builder(tf32=tf32)).segments
+    segments = assemble(converted, plan_builder(products=products)).segments
     assert all(plan_header(s.payload) for s in segments if s.kind == "engine")
     return [segment.kind for segment in segments]
 
@@ -117,11 +117,14 @@ def test_gluoncv_models_build(name, side, kinds):
 
 
 @needs_rtx
-@pytest.mark.parametrize(("precision", "tf32"), [("fp32", True), ("fp32", False), ("fp16", True)])
-def test_checkpoints_build_for_ranges(precision, tf32):
+@pytest.mark.parametrize(
+    ("precision", "products"),
+    [("fp32", "TF32"), ("fp32", "bf16x3"), ("fp32", "exact"), ("fp16", "TF32")],
+)
+def test_checkpoints_build_for_ranges(precision, products):
     shapes = {"data": ((1, 4), 3, (160, 512), (160, 512))}
-    assert len(segments_built(nets.tiny_detector(), shapes, precision, tf32)) == 5
-    assert segments_built(nets.retinaface(), shapes, precision, tf32) == ["engine"]
+    assert len(segments_built(nets.tiny_detector(), shapes, precision, products)) == 5
+    assert segments_built(nets.retinaface(), shapes, precision, products) == ["engine"]
 
 
 @needs_rtx

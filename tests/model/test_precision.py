@@ -7,7 +7,7 @@ import mxtrt
 from mxtrt.compiler import convert
 from mxtrt.export.precision import half_ops
 from mxtrt.export.products import split_products
-from mxtrt.export.values import HALF
+from mxtrt.export.values import FLOAT, HALF
 from mxtrt.graph.core import variable
 from mxtrt.program import KERNELS
 from mxtrt.shapes import parse_shapes
@@ -99,7 +99,7 @@ def test_a_cancellation_gets_the_precision_it_needs(ctx, precision):
     graph = cancelling_net()
     model = mxtrt.accelerate(graph, ctx=ctx, precision=precision)
     assert_close([model(X)], expected(graph, data=X), {"fp32": 2e-3, "fp16": 2e-2}[precision])
-    assert not model.report.tf32
+    assert model.report.products != "TF32"
     assert {"a", "b"} <= set(model.report.fp32_nodes) or precision == "fp32"
 
 
@@ -152,3 +152,22 @@ def test_split_products_survive_tf32():
     )
     assert np.linalg.norm(crude - exact) > 1e-4 * np.linalg.norm(exact)
     assert_close([split], [exact], 2e-6)
+
+
+def test_products_in_bfloat16_keep_16_bits_where_the_sums_stay_in_fp32():
+    x = noise(1, 3, 16, 16)
+    plain = network_of(nets.small_cnn(), x.shape)
+    g, split = plain.g, split_products(plain, in_bfloat16=True)
+    layers = [op.outputs[0].dtype.name for op in split.ops if op.kind in ("Conv", "Gemm")]
+    assert layers == ["bfloat16", *["float32"] * 6]  # the second is an output, and is pooled
+
+    def as_fused(op, inputs):
+        if op.outputs[0].dtype.name == "bfloat16" and op.kind == "Conv":
+            data = g.emit("Cast", inputs[:1], {"to": 1}, [(FLOAT, inputs[0].extents)])[0]
+            return g.Conv(data, inputs[1].const.astype(FLOAT), **op.attrs)
+
+    exact, found = (
+        evaluate(network, list(network.outputs.values()), {plain.inputs["data"]: x})
+        for network in (plain, split.rebuild(as_fused))
+    )
+    assert_close(found, exact, 2**-16)

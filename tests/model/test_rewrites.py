@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from mxtrt.compiler import assemble, convert, is_per_sample
 from mxtrt.graph.core import variable
 from mxtrt.graph.symbol_json import parse_symbol
+from mxtrt.rewrite.keep_convolutions import keep_convolutions
 from mxtrt.rewrite.select_first import select_first
 from mxtrt.runtime.cpu import CpuRunner
 from mxtrt.shapes import parse_shapes
@@ -85,7 +86,7 @@ def test_the_usual_stems_lose_their_stride(kernel):
     net = nets.Net()
     graph = net.graph(net.conv(DATA, 3, 8, kernel, stride=(2, 2)))
     converted = convert(graph, parse_shapes({"data": ((1, 2), 3, (8, 32), (8, 32))}))
-    assert "space to depth" in " ".join(converted.rewrites)
+    assert ("space to depth" in " ".join(converted.rewrites)) == (kernel > 3)
     for x in noise(1, 3, 16, 20), noise(2, 3, 15, 20), noise(1, 3, 9, 31):
         assert "space to depth" in rewritten(graph, x)[1]
         assert_same(CpuRunner(assemble(converted, None)).run([x]), expected(graph, data=x))
@@ -110,6 +111,36 @@ def test_only_private_channels_widen():
     assert "multiple of 32" in rewritten(graph, noise(2, 8, 5, 5))[1]
     network = convert(graph, parse_shapes({"data": (2, 8, 5, 5)})).network
     assert [op.outputs[0].shape[1] for op in network.ops if op.kind == "Conv"] == [64, 64, 30, 4]
+
+
+@pytest.mark.parametrize(
+    ("op", "scalar", "last", "guards"),
+    [
+        ("_div_scalar", 41, "floor", 1),
+        ("_mul_scalar", 0.23, "ceil", 1),
+        ("_div_scalar", 16, "floor", 0),
+        ("_mul_scalar", 0.25, "floor", 0),
+        ("_div_scalar", 41, "abs", 0),
+    ],
+)
+def test_only_inexact_products_before_a_step_keep_their_rounding(op, scalar, last, guards):
+    net, x = nets.Net(), np.append(np.arange(-500, 500), [np.nan, np.inf, -np.inf]).astype("f4")
+    graph = net.graph(net(last, net("_plus_scalar", net(op, DATA, scalar=scalar), scalar=3)))
+    assert rewritten(graph, x)[0]["Where"] == guards
+
+
+def test_wide_pointwise_convolutions_over_a_range_are_dilated_to_no_effect():
+    net, x = nets.Net(), noise(1, 256, 5, 6)
+    wide = net("relu", net.conv(net("relu", net.conv(DATA, 256, 256, 1)), 256, 256, 1, pad=(1, 0)))
+    graph = net.graph(net.conv(net("relu", net.conv(wide, 256, 256)), 256, 8, 1))
+    fixed = convert(graph, parse_shapes({"data": x.shape})).network
+    assert keep_convolutions(fixed) is fixed
+    converted = convert(graph, parse_shapes({"data": ((1, 2), *x.shape[1:])}))
+    network = keep_convolutions(converted.network)
+    dilations = [max(op.attrs.get("dilations", [1])) for op in network.ops if op.kind == "Conv"]
+    assert dilations == [2, 2, 1, 1]
+    outputs = CpuRunner(assemble(replace(converted, network=network), None)).run([x])
+    assert_same(outputs, expected(graph, data=x), 2e-5)
 
 
 @pytest.mark.parametrize(
