@@ -13,6 +13,7 @@ MODELS = {
     "DeepLab-v3": "deeplab_resnet50_citys",
 }
 BATCHES = (1, 8, 32)
+OVERHEAD = "microseconds over the bare graph"  # a key of each result
 _IN_TORCHVISION = ("ResNet-50", "MobileNetV2", "DeepLab-v3")
 _IN_DETAIL = ("ResNet-50", "RetinaFace mnet.25", "YOLOv3")
 _HEAVY = ("RetinaFace R50", "SSD-512", "DeepLab-v3")

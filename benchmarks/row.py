@@ -16,7 +16,7 @@ from PIL import Image
 
 import mxtrt
 from benchmarks import peers
-from benchmarks.plan import Row
+from benchmarks.plan import OVERHEAD, Row
 from models.seeded_weights import load_recipe, sample_inputs
 from mxtrt.graph.execute import mxnet_problem, to_ndarray
 from mxtrt.graph.params import dump_params
@@ -56,6 +56,14 @@ def _detection_error(actual: np.ndarray, expected: np.ndarray) -> float:
     return max(relative_error(nearest[found, part], best[found, part]) for part in (1, slice(2, 6)))
 
 
+class _DLPackOnly:
+    """A GPU array of a library for which mxtrt has no shorter way than DLPack."""
+
+    def __init__(self, tensor: torch.Tensor) -> None:
+        self.shape, self.dtype = tuple(tensor.shape), tensor.dtype
+        self.__dlpack__, self.__dlpack_device__ = tensor.__dlpack__, tensor.__dlpack_device__
+
+
 class Contest:
     """`ways` maps a name to a function from the number of the call to its outputs."""
 
@@ -82,6 +90,10 @@ class Contest:
         times = {name: asdict(timing) for name, timing in timings.items()}
         if mapped := times.get("mxtrt map"):
             mapped.update((key, mapped[key] / MAPPED) for key in ("median_ms", "p99_ms"))
+        # A difference of microseconds needs the two in close turns, with no peer between.
+        pair = {name: self.ways[name] for name in ("mxtrt, data on the GPU", "bare graph")}
+        call, bare = time_interleaved(pair, calls=300, turn=3, seconds=0.8).values()
+        self.facts[OVERHEAD] = (call.median_ms - bare.median_ms) * 1e3
         if self.row.profile:
             self._profile()
         if "warm_start" in self.row.extras:
@@ -141,11 +153,10 @@ class Contest:
         runner = self.model._routes.current.latest.runner
         with context(0):
             lane = runner._take(tuple(self.shapes.values()))
-            lane.read_from([x.data_ptr() for x in self.on_gpu[0]])
-            lane.launch(lane.stream)
+            lane.start(self.on_host[0])
             lane.wait(lane.stream)
-            lane.read_from([0] * len(self.names))
-        self.ways["bare graph"] = lambda _: (lane.launch(lane.stream), lane.wait(lane.stream))
+        stream, nowhere = lane.stream, [0] * (len(lane.inputs) + len(lane.results))
+        self.ways["bare graph"] = lambda _: (lane.launch(stream, nowhere), lane.wait(stream))
 
     def _add_by_hand(self) -> None:
         self._by_hand = by_hand = peers.ByHand(
@@ -165,7 +176,7 @@ class Contest:
         self._add("torch.compile", run, inputs)
 
     def _add_fp32(self) -> None:
-        self.facts["fp32 uses TF32"] = self._add_model("mxtrt fp32").report.tf32
+        self.facts["fp32 products"] = self._add_model("mxtrt fp32").report.products
 
     def _add_map(self) -> None:
         def run(first: list[np.ndarray]) -> Any:
@@ -196,6 +207,12 @@ class Contest:
 
     def _add_interfaces(self) -> None:
         self._add("mxtrt forward", lambda xs: self.model.forward(data=xs[0]), self.on_host)
+        foreign = [_DLPackOnly(xs[0]) for xs in self.on_gpu]
+        self._add(
+            "mxtrt DLPack",
+            lambda x: list(map(torch.from_dlpack, self.model.forward(data=x))),
+            foreign,
+        )
         if not mxnet_problem():
             self._add("mxtrt NDArray", self.model, [to_ndarray(xs[0]) for xs in self.on_host])
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
 
-from benchmarks.plan import MODELS, ROWS, Row
+from benchmarks.plan import BATCHES, MODELS, OVERHEAD, ROWS, Row
 from mxtrt.tools.charts import bar_chart
 from mxtrt.tools.timing import Timing
 
@@ -30,6 +30,7 @@ TABLES = {
         "mxtrt, uint8 images",
         "mxtrt forward",
         "mxtrt NDArray",
+        "mxtrt DLPack",
         "mxtrt fp32",
     ],
 }
@@ -49,6 +50,8 @@ def main() -> None:
     for title, ways in TABLES.items():
         print(f"### {title}\n")
         _print_rows(results, ways, _time)
+    print("### A call over the bare graph, in microseconds\n")
+    _print_overheads(results)
     print("### Errors\n")
     _print_rows(results, [OURS, "mxtrt fp32", "expert"], _error)
     for row, result in results.items():
@@ -76,6 +79,15 @@ def _print_rows(results: Results, ways: list[str], cell: Callable[[dict, str], s
     cells = {row: [cell(result, way) for way in ways] for row, result in results.items()}
     lines = [[row.model, row.batch, *found] for row, found in cells.items() if any(found)]
     _print_table(["Model", "Batch", *ways], lines)
+
+
+def _print_overheads(results: Results) -> None:
+    found = {(row.model, row.batch): r[OVERHEAD] for row, r in results.items()}
+    lines = [
+        [model, *(f"{found[model, b]:.0f}" if (model, b) in found else "" for b in BATCHES)]
+        for model in dict.fromkeys(model for model, _ in found)
+    ]
+    _print_table(["Model", *(f"Batch {batch}" for batch in BATCHES)], lines)
 
 
 def _time(result: dict[str, Any], way: str) -> str:
