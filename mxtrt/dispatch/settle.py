@@ -10,7 +10,7 @@ from mxtrt.compiler import convert
 from mxtrt.dispatch.build import Build, Factory, Findings, Sample
 from mxtrt.dispatch.programs import Programs
 from mxtrt.engine.library import is_rtx
-from mxtrt.errors import GraphError, VerificationError, warn
+from mxtrt.errors import BuildError, DeviceError, GraphError, VerificationError, warn
 from mxtrt.export.precision import half_ops
 from mxtrt.program import BF16X3, EXACT
 from mxtrt.program import MXNET as MXNET_SEGMENT
@@ -40,8 +40,14 @@ def settle(factory: Factory, programs: Programs, sample: Sample, with_mxnet: boo
 
     findings = Findings(references=[PLAIN], on_real_input=sample is not None)
     for trial in _trials(programs, inputs, findings):
-        build = programs.start(trial)
-        traced = build.runner.trace(arrays)
+        try:
+            build = programs.start(trial)
+            traced = build.runner.trace(arrays)
+        except (BuildError, DeviceError) as error:
+            if trial.products != BF16X3:
+                raise
+            _log.info("going on to exact products, because %s", error)
+            continue
         traced = {name: traced[name][rows] for name in _compared(build)}
         found = against_plain(programs.graph, build.program, traced)
         # Other inputs will stray further, so coarse products are kept only with a margin.

@@ -1,5 +1,6 @@
 """A model that disagrees with its references is an error."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -7,7 +8,8 @@ import pytest
 
 import mxtrt
 from mxtrt import rewrite
-from mxtrt.errors import VerificationError
+from mxtrt.dispatch.programs import Programs
+from mxtrt.errors import BuildError, VerificationError
 from mxtrt.graph.execute import to_symbol
 from mxtrt.ops.registry import LOWERINGS
 from mxtrt.verify.measure import relative_error, score_error
@@ -116,3 +118,21 @@ def test_only_scores_that_matter_count():
     assert score_error(np.array([1e-4, 0.5]), np.array([1e-6, 0.5]), 0.01) == 0
     assert score_error(np.array([0.4, 0.5]), np.array([1e-6, 0.5]), 0.01) > 0.3
     assert score_error(np.array([np.nan, 0.5]), np.array([1e-6, 0.5]), 0.01) == np.inf
+
+
+@pytest.mark.parametrize("refused", ["bf16x3", "exact"])
+def test_only_products_in_bfloat16_may_fail_to_build(refused, monkeypatch):
+    def trials(programs, inputs, findings):
+        return [replace(findings, products=products) for products in (refused, "TF32")]
+
+    def start(programs, findings, start=Programs.start):
+        if findings.products == refused:
+            raise BuildError("no kernel")
+        return start(programs, findings)
+
+    monkeypatch.setattr("mxtrt.dispatch.settle._trials", trials)
+    monkeypatch.setattr(Programs, "start", start)
+    graph, x = nets.small_cnn(), nets.noise(1, 3, 8, 8)
+    with nullcontext() if refused == "bf16x3" else pytest.raises(BuildError, match="no kernel"):
+        outputs = mxtrt.accelerate(graph, ctx="cpu", cache=False)(x)
+        nets.assert_close(outputs, nets.expected(graph, data=x), 1e-4)
