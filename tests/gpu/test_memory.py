@@ -55,13 +55,13 @@ def test_100_000_calls_leave_memory_flat():
 def growth_over_50_builds():
     """The MiB of host memory, of GPU memory and of the heap that 50 closed models leave."""
     x, kept, used = nets.noise(2, 3, 256, 256), [], []
-    for turn in range(65):  # the first dozen fill the arenas of TensorRT's threads
+    for turn in range(55):
         with mxtrt.accelerate(nets.small_cnn(turn), verify=False, cache=False) as model:
             model(x)
         kept.append(model)
         used.append([*memory(), heap()])
-    print(np.array(used)[[-51, -26, -1]].round(1).tolist())
-    return np.subtract(used[-1], used[-51])
+    print(np.array(used)[[4, 30, -1]].round(1).tolist())
+    return np.subtract(used[-1], used[4])
 
 
 @pytest.fixture(scope="module")
@@ -81,12 +81,8 @@ def growth_over_50_contexts():
 
 
 @alone
-def test_50_builds_and_closes_leave_memory_flat(growth_over_50_builds, growth_over_50_contexts):
-    host, gpu, _ = growth_over_50_builds
-    assert gpu < 4
-    if host >= 32 and growth_over_50_contexts > 16:
-        pytest.xfail("this TensorRT loses host memory for each execution context that it makes")
-    assert host < 32
+def test_50_builds_and_closes_leave_memory_flat(growth_over_50_builds):
+    assert (growth_over_50_builds[:2] < [32, 4]).all()
 
 
 @alone
