@@ -152,7 +152,7 @@ class Contest:
     def _add_bare_graph(self) -> None:
         runner = self.model._routes.current.latest.runner
         with context(0):
-            lane = runner._take(tuple(self.shapes.values()))
+            lane = runner.lanes.take(tuple(self.shapes.values()))[0]
             lane.start(self.on_host[0])
             lane.wait(lane.stream)
         stream, nowhere = lane.stream, [0] * (len(lane.inputs) + len(lane.results))

@@ -19,11 +19,11 @@ from mxtrt.dropin import DropIn
 from mxtrt.engine.archive import archive_bytes, write_archive
 from mxtrt.errors import InputError
 from mxtrt.files import PathLike
-from mxtrt.graph.sources import regroup
+from mxtrt.graph.gluon import regrouper
 from mxtrt.html import card
 from mxtrt.prepared import Prepared, Signature
 from mxtrt.report import Report
-from mxtrt.runtime.heap import return_free_memory
+from mxtrt.runtime.heap import returning_memory
 from mxtrt.saved import Saved, restore
 
 
@@ -44,8 +44,10 @@ class Model(DropIn):
         super().__init__(signature, settings is not None and settings.against_mxnet)
         self._prepared, self._settings = prepared, settings
         self._open_routes: Routes | None = routes
-        self._in_order = signature.positional == list(signature.input_types)
-        self._in_order &= not signature.nested_inputs
+        # So many arrays, given by position, need no arranging.
+        in_order = signature.positional == list(signature.input_types)
+        self._arity = len(signature.positional) if in_order and not signature.nested_inputs else -1
+        self._regroup = regrouper(signature.nesting)
         self._seconds: float | None = None
 
     @classmethod
@@ -76,7 +78,7 @@ class Model(DropIn):
 
     def __call__(self, /, *arrays: Any, **named: Any) -> Any:
         """Run like a Gluon block: one output comes back bare, several nested as the block's."""
-        return regroup(self._signature.nesting, self._run(arrays, named))
+        return self._regroup(self._run(arrays, named))
 
     def map(self, batches: Iterable[Any]) -> Iterator[Any]:
         """What `model(batch)` gives for each batch, in order, with several under way at once.
@@ -84,22 +86,22 @@ class Model(DropIn):
         A batch is one array, a tuple of arrays, or a dict of them by input name.
         """
         flying: deque[Callable[[], list[Any]]] = deque()
-        nesting, finishing = self._signature.nesting, False
+        signature, finishing = self._signature, False
         try:
             try:
                 for batch in batches:
-                    arrays = self._arrange(*_as_arguments(batch, self._signature.nested_inputs))
+                    arrays = signature.arrange(*_as_arguments(batch, signature.nested_inputs))
                     pending, depth = self._routes.call(Router.submit, arrays)
                     flying.append(partial(_finish, pending, type(arrays[0])))
                     if finishing := len(flying) >= depth:
-                        yield regroup(nesting, flying.popleft()())
+                        yield self._regroup(flying.popleft()())
                         finishing = False
             except Exception:  # the batches before a bad one are not lost; none takes its place
                 while flying and not finishing:
-                    yield regroup(nesting, flying.popleft()())
+                    yield self._regroup(flying.popleft()())
                 raise
             while flying:
-                yield regroup(nesting, flying.popleft()())
+                yield self._regroup(flying.popleft()())
         finally:
             for pending in flying:  # the GPU must be done with their memory
                 pending()
@@ -110,9 +112,9 @@ class Model(DropIn):
 
     def close(self) -> None:
         """Free the model's memory, as soon as any call under way has ended."""
-        self._open_routes = self._prepared = self._settings = None
-        self._forget_calls()
-        return_free_memory()
+        with returning_memory():
+            self._open_routes = self._prepared = self._settings = None
+            self._forget_calls()
 
     def __enter__(self) -> Model:
         return self
@@ -142,15 +144,11 @@ class Model(DropIn):
 
     def _run(self, arrays: Sequence[Any], named: dict[str, Any]) -> list[Any]:
         started = time.perf_counter()
-        arrays = self._arrange(arrays, named)
-        outputs = self._routes.call(Router.run, arrays)
+        if named or len(arrays) != self._arity:
+            arrays = self._signature.arrange(arrays, named)
+        outputs = (self._open_routes or self._routes).call(Router.run, arrays)
         self._seconds = time.perf_counter() - started
         return _in_mode_of(type(arrays[0]), outputs)
-
-    def _arrange(self, arrays: Sequence[Any], named: dict[str, Any]) -> Sequence[Any]:
-        if self._in_order and not named and len(arrays) == len(self._signature.positional):
-            return arrays
-        return self._signature.arrange(arrays, named)
 
     def _source(self) -> tuple[Prepared, Settings]:
         if self._routes and self._prepared and self._settings:

@@ -24,7 +24,7 @@ class Builds:
     def __init__(self, factory: Factory, precision: str, limits: Ranges) -> None:
         self.factory, self.precision, self.limits = factory, precision, limits
         self.all: list[Build] = []  # the most recently chosen last
-        self._chosen: dict[Shapes, Build] = {}
+        self.chosen: dict[Shapes, Build] = {}  # what `get` gives at once
         self._seen: list[Shapes] = []
         self._static_only = False
         self._waited = 0  # calls since the last real input that a build was verified on
@@ -32,7 +32,7 @@ class Builds:
 
     def get(self, shapes: Shapes, inputs: Callable[[], Sequence[np.ndarray]]) -> Build:
         """`inputs` is called only if a build wants verifying."""
-        if build := self._chosen.get(shapes):
+        if build := self.chosen.get(shapes):
             return build
         self.check(shapes)
         with self._lock:
@@ -130,10 +130,10 @@ class Builds:
 
     def _keep(self, build: Build, replaced: Build | None, shapes: Shapes | None) -> Build:
         self.all = [*(other for other in self.all if other is not replaced), build][-MAX_BUILDS:]
-        recent = list(self._chosen.items())[-_MAX_REMEMBERED:]
-        self._chosen = {key: old for key, old in recent if any(old is kept for kept in self.all)}
+        recent = list(self.chosen.items())[-_MAX_REMEMBERED:]
+        self.chosen = {key: old for key, old in recent if any(old is kept for kept in self.all)}
         if shapes is not None and build.final:
-            self._chosen[shapes] = build
+            self.chosen[shapes] = build
         return build
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -47,9 +48,12 @@ class Router:
                 return self._wrapped(kind, *self._run_on_host(inputs))
             except Overflow:
                 return self._in_fp32(kind, inputs)
-        self._check_types(arrays)
+        if self._whole_numbers:
+            self._check_types(arrays)
         shapes = tuple([tuple(array.shape) for array in arrays])
-        self.latest = build = self.whole.get(shapes, lambda: on_host(self.names, arrays))
+        self.latest = build = self.whole.chosen.get(shapes) or self.whole.get(
+            shapes, partial(on_host, self.names, arrays)
+        )
         try:
             outputs = build.runner.run_on_device(kind, arrays, shapes)
         except Overflow:

@@ -2,7 +2,9 @@
 
 import inspect
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
+from operator import itemgetter
 from typing import Any, NamedTuple, TypeAlias
 
 from mxtrt.errors import InputError
@@ -25,6 +27,15 @@ def regroup(nesting: Nesting, flat: Sequence[Any]) -> Any:
     if isinstance(nesting, list):
         return [regroup(part, flat) for part in nesting]
     return None if nesting is None else flat[nesting]
+
+
+def regrouper(nesting: Nesting) -> Callable[[list[Any]], Any]:
+    """`regroup` for one nesting. The usual two take no Python code, which a short call notices."""
+    if isinstance(nesting, int):
+        return itemgetter(nesting)
+    if isinstance(nesting, list) and nesting == list(range(len(nesting))):
+        return list
+    return partial(regroup, nesting)
 
 
 def plain_nesting(count: int) -> Nesting:

@@ -12,11 +12,11 @@ from mxtrt.files import PATH_TYPES, PathLike
 from mxtrt.graph.attrs import DTYPES
 from mxtrt.graph.core import Graph, Node
 from mxtrt.graph.files import MAX_SYMBOL_BYTES, newest_params, read_file, symbol_path
-from mxtrt.graph.gluon import Nesting, plain_nesting, regroup, trace
+from mxtrt.graph.gluon import Nesting, plain_nesting, trace
 from mxtrt.graph.symbol_json import parse_symbol
 from mxtrt.graph.weights import is_mxnet_object, read_weights
 
-__all__ = ["Nesting", "Source", "plain_nesting", "read_source", "read_weights", "regroup"]
+__all__ = ["Nesting", "Source", "plain_nesting", "read_source", "read_weights"]
 
 _MKLDNN = re.compile(r"_sg_(mkldnn|onednn)_.*|_contrib_quantized_.*")
 _ATTRIBUTE_PATH = re.compile(r"(\w+\.)+\w+|weight")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import sys
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from mxtrt.runtime.buffers import Buffer
 
 _DLPACK_CUDA = 2
+_ARRAY_CLASSES = {"torch": "Tensor", "cupy": "ndarray", "mxnet.ndarray": "NDArray"}
 
 
 class Kind:
@@ -220,11 +221,12 @@ _made = cache(lambda kind, *arguments: kind(*arguments))
 def kind_of(array: Any) -> Kind:
     if type(array) is np.ndarray:
         return NUMPY
-    if _is(array, "torch", "Tensor"):
+    library = _library_of(array.__class__)
+    if library == "torch":
         return _made(_Torch, array.device)
-    if _is(array, "cupy", "ndarray"):
+    if library == "cupy":
         return _made(_CuPy, array.device.id)
-    if _is(array, "mxnet.ndarray", "NDArray"):
+    if library == "mxnet.ndarray":
         return _made(NDArrays, array.context)
     if hasattr(array, "__dlpack_device__") and array.__dlpack_device__()[0] == _DLPACK_CUDA:
         namespace = getattr(array, "__array_namespace__", lambda: None)()
@@ -249,5 +251,9 @@ def on_host(names: Sequence[str], arrays: Sequence[Any]) -> list[np.ndarray]:
     return converted
 
 
-def _is(array: Any, module: str, name: str) -> bool:
-    return module in sys.modules and isinstance(array, getattr(sys.modules[module], name, ()))
+@lru_cache
+def _library_of(given: type) -> str | None:
+    for module, name in _ARRAY_CLASSES.items():
+        if issubclass(given, getattr(sys.modules.get(module), name, ())):
+            return module
+    return None

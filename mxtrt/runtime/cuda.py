@@ -34,13 +34,9 @@ def check(result: tuple[Any, ...]) -> Any:
 
 def start() -> None:
     """Start the driver. Raises DeviceError."""
-    refuse_fork()
-    _start()
-
-
-def refuse_fork() -> None:
     if _forked:
         raise DeviceError(_FORKED)
+    _start()
 
 
 @cache
@@ -71,7 +67,8 @@ class Context:
             self.setup_stream = self.stream(self)
 
     def __enter__(self) -> None:
-        refuse_fork()
+        if _forked:
+            raise DeviceError(_FORKED)
         check(driver.cuCtxPushCurrent(self._handle))
 
     def __exit__(self, *_: object) -> None:

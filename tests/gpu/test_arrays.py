@@ -127,7 +127,7 @@ def test_large_arrays_are_used_in_place_wherever_they_lie(torch, shapes, monkeyp
     for outputs, wanted in kept:
         assert_equal([output.cpu() for output in outputs], wanted)
 
-    ((lane,),) = model._routes.current.latest.runner._idle.values()
+    ((lane,),) = model._routes.current.latest.runner.lanes.idle.values()
     model(torch.from_numpy(inputs[0]).cuda())
     assert_equal([lane.read("data")], [inputs[-1]])
     with pytest.warns(mxtrt.MxtrtWarning, match="fp32"):

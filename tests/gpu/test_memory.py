@@ -71,7 +71,7 @@ def growth_over_50_contexts():
 
     model = mxtrt.accelerate(nets.small_cnn(), verify=False, cache=False)
     model(nets.noise(2, 3, 256, 256))
-    (engine,), used = model._routes.current.latest.runner._loaded.engines, []
+    (engine,), used = model._routes.current.latest.runner.lanes.loaded.engines, []
     with context(0):
         for _ in range(55):
             engine.handle.create_execution_context(*[engine.config] if engine.config else [])
@@ -92,7 +92,7 @@ def test_50_builds_lose_no_memory_but_tensorrts(growth_over_50_builds, growth_ov
 
 def test_the_heap_stays_bounded_over_many_shapes(monkeypatch):
     """TensorRT-RTX takes 40 MiB for each of these shapes, until its engine is renewed."""
-    monkeypatch.setattr("mxtrt.runtime.gpu.FORGET_AFTER", 24)
+    monkeypatch.setattr("mxtrt.runtime.pool.FORGET_AFTER", 24)
     net, x = nets.Net(), variable("data")
     for channels in range(8, 136, 8):
         x = net("relu", net.conv(x, channels, channels + 8))
@@ -107,15 +107,15 @@ def test_the_heap_stays_bounded_over_many_shapes(monkeypatch):
 
 
 def test_more_shapes_than_lanes_share_their_contexts_and_stay_right(monkeypatch):
-    monkeypatch.setattr("mxtrt.runtime.gpu.MAX_SHAPES", 2)
-    monkeypatch.setattr("mxtrt.runtime.gpu.RENEW_AFTER", 8)
+    monkeypatch.setattr("mxtrt.runtime.pool.MAX_SHAPES", 2)
+    monkeypatch.setattr("mxtrt.runtime.pool.RENEW_AFTER", 8)
     graph = nets.small_cnn()
     model = mxtrt.accelerate(graph, shapes={"data": ((1, 3), 3, (8, 40), 24)}, verify=False)
     contexts = []
     for batch, height in [(1, 8), (3, 40), (2, 17), (1, 30), (3, 9)] * 2:
         x = nets.noise(batch, 3, height, 24, seed=len(contexts))
         nets.assert_close(model(x), nets.expected(graph, data=x), 2e-3)
-        (lane,) = model._routes.current.latest.runner._idle[x.shape,]
+        (lane,) = model._routes.current.latest.runner.lanes.idle[x.shape,]
         contexts.append(lane._executions[0]._context)
         del lane
     assert len(set(map(id, contexts))) == 3

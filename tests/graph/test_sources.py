@@ -7,9 +7,10 @@ import pytest
 from mxtrt.errors import GraphError, InputError, ModelFileError
 from mxtrt.graph.core import call, variable
 from mxtrt.graph.execute import run_in_mxnet
+from mxtrt.graph.gluon import regroup
 from mxtrt.graph.outputs import graph_of
 from mxtrt.graph.params import dump_params
-from mxtrt.graph.sources import read_source, read_weights, regroup
+from mxtrt.graph.sources import read_source, read_weights
 from mxtrt.graph.symbol_json import dump_symbol
 from tests.support.paths import TINY_PARAMS, TINY_SYMBOL
 
