@@ -6,6 +6,7 @@ from typing import Any
 
 from mxtrt.engine.build import build_plan
 from mxtrt.engine.cache import Cache
+from mxtrt.engine.device import current_capability
 from mxtrt.engine.library import is_rtx
 from mxtrt.errors import Blocker, MxtrtError
 from mxtrt.export import primitives, serialize
@@ -20,8 +21,13 @@ from mxtrt.graph.symbol_json import dump_symbol
 from mxtrt.ops.lower import Extents, extents_of, lower
 from mxtrt.program import BF16X3, ENGINE, MXNET, ONNX, TF32, Program, Segment
 from mxtrt.rewrite import GRAPH_PASSES, NETWORK_PASSES, apply
+from mxtrt.rewrite.expand_prelu import expand_prelu
 from mxtrt.rewrite.keep_convolutions import keep_convolutions
+from mxtrt.rewrite.transpose_convolutions import transpose_convolutions
+from mxtrt.rewrite.unfold_strides import unfold_strides
 from mxtrt.shapes import Ranges, Shape
+
+_HOPPER = (9, 0)
 
 # Makes the plan for one engine from its ONNX, its inputs' ranges and a label for messages.
 PlanBuilder = Callable[[Network, Ranges, str], bytes]
@@ -74,7 +80,9 @@ def plan_builder(
         if is_rtx():
             if products != TF32:
                 network = split_products(network, products == BF16X3)
-            network = keep_convolutions(network)
+            if current_capability() == _HOPPER:
+                network = transpose_convolutions(unfold_strides(network))
+            network = expand_prelu(keep_convolutions(network))
         with serialize.as_source(network) as source:
             return build_plan(
                 source,

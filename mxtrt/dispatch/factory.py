@@ -57,9 +57,9 @@ class GraphFactory(Factory):
         started = time.perf_counter()
         gpu = self.target.gpu
         key = self._key(repr(ranges), precision, self.target.engine_kind, gpu.name if gpu else "")
-        programs = Programs(
-            self.graph, ranges, precision, self.target, self.cache, key, self._key()
-        )
+        # Compiled kernels do not depend on the weights, so a model's checkpoints share them.
+        kernels = content_key(self._symbol_digest, repr(ranges), precision)
+        programs = Programs(self.graph, ranges, precision, self.target, self.cache, key, kernels)
         findings = Findings()
         known: list[Stored | Build] = [*self.stored, *([last] if last else [])]
         for earlier in known:
@@ -146,7 +146,11 @@ class GraphFactory(Factory):
     @cached_property
     def _digest(self) -> str:
         weights: list[Any] = [part for item in self.graph.params.items() for part in item]
-        return content_key(dump_symbol(self.graph), *self.graph.output_names, *weights)
+        return content_key(self._symbol_digest, *weights)
+
+    @cached_property
+    def _symbol_digest(self) -> str:
+        return content_key(dump_symbol(self.graph), *self.graph.output_names)
 
 
 def _probes(ranges: Ranges) -> list[Shapes]:

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 class Programs:
     """The programs for one set of ranges, which differ in the settings that verification tries.
 
-    `key` names them in the cache, and `model_key` what they share with the model's other builds.
+    `key` names them in the cache, and `kernels_key` the kernels that TensorRT compiles for them.
     """
 
     graph: Graph
@@ -33,7 +33,7 @@ class Programs:
     target: Target
     cache: Cache
     key: str
-    model_key: str
+    kernels_key: str
     compiled: bool = False
     _known: dict[str, Program] = field(default_factory=dict)
 
@@ -57,7 +57,7 @@ class Programs:
         return self._started(self._compile(findings, key), findings)
 
     def _started(self, program: Program, findings: Findings) -> Build:
-        runner = start_runner(program, self.target, self.cache, self.model_key, findings.limits)
+        runner = start_runner(program, self.target, self.cache, self.kernels_key, findings.limits)
         return Build(program, runner, self.precision, findings)
 
     def _key(self, findings: Findings) -> str:

@@ -33,7 +33,7 @@ class Engine:
         self.inputs = [n for n in names if engine.get_tensor_mode(n) == trt.TensorIOMode.INPUT]
         self.outputs = [name for name in names if name not in self.inputs]
         self.dtypes = {name: self._dtype(name) for name in names}
-        self._cache, self._key = cache, content_key("runtime cache", describe(), key)
+        self._cache, self._key = cache, content_key("general kernels", describe(), key)
         self._kernels: Blob
         stored = cache.get(self._key)
         kernels = stored[1]["kernels"] if stored else b""
@@ -79,8 +79,10 @@ class Engine:
             by_caller = trt.ExecutionContextAllocationStrategy.USER_MANAGED
             self.config.set_execution_context_allocation_strategy(by_caller)
         if hasattr(self.config, "create_runtime_cache"):  # TensorRT-RTX compiles as it runs
-            eager = trt.DynamicShapesKernelSpecializationStrategy.EAGER
-            self.config.dynamic_shapes_kernel_specialization_strategy = eager
+            # A kernel that it specialises for a result of one pixel misreads its bias at every
+            # later shape, for which it is used again.
+            general = trt.DynamicShapesKernelSpecializationStrategy.NONE
+            self.config.dynamic_shapes_kernel_specialization_strategy = general
             self._compiled = self.config.create_runtime_cache()
             if self._kernels:
                 self._compiled.deserialize(self._kernels)

@@ -24,7 +24,9 @@ from mxtrt.runtime.runner import Arrays, Overflow, Pending, Runner
 from mxtrt.shapes import Shapes
 
 MAX_CALLS = 8  # at once; further threads wait their turn
-MAX_DEPTH = 6
+# Calls under way in a pipeline: three overlap copying with computing, and more fill the GPU while
+# their lanes are small. Large ones only push each other out of its cache.
+MIN_DEPTH, MAX_DEPTH, _OVERLAPPED_BYTES = 3, 6, 400 << 20
 CHUNKS_IN_FLIGHT = 4
 # These parts of the GPU's memory may go to a pipeline's lanes, and to a lane's next results.
 _PIPELINE_SHARE, _SPARE_SHARE = 8, 64
@@ -48,9 +50,7 @@ class _Turns:
 
 
 class GpuRunner(Runner):
-    """`key` names the model in the cache, where its builds share compiled kernels.
-
-    `limits` is as for CpuRunner."""
+    """`key` names the program's compiled kernels in the cache. `limits` is as for CpuRunner."""
 
     def __init__(
         self,
@@ -95,7 +95,8 @@ class GpuRunner(Runner):
         lane, home = self.lanes.take(tuple([array.shape for array in inputs]))
         size, landing = lane.result_bytes, lane.landing
         lane.start(inputs, landing is not None)
-        self.depth = self._depth_of(lane)
+        gaining = max(_OVERLAPPED_BYTES // lane.nbytes, MIN_DEPTH)
+        self.depth = min(gaining, self._room_for(lane), MAX_DEPTH)
         if landing is None:
             block, address = self._block(size)
             check(driver.cuMemcpyDtoHAsync(address, lane.result_address, size, lane.stream))
@@ -124,7 +125,7 @@ class GpuRunner(Runner):
                 for start in range(0, batch, chunk):
                     if len(flying) < depth:
                         lane, home = self.lanes.take(shapes)
-                        depth = min(max(self._depth_of(lane), 2), CHUNKS_IN_FLIGHT)
+                        depth = min(max(self._room_for(lane), 2), CHUNKS_IN_FLIGHT)
                         flying.append((lane, home))
                     else:
                         lane = flying[0][0]
@@ -162,6 +163,7 @@ class GpuRunner(Runner):
                 reserved, targets = kind.reserve(lane.results, lane.result_bytes)
             try:
                 lane.launch(stream, sources + targets)
+                lane.keep(sources + targets)
                 outputs = kind.views(reserved, lane.results)
                 if lane.result_bytes <= self._spare_bytes:  # prepare the next call meanwhile
                     reserved, targets = kind.reserve(lane.results, lane.result_bytes)
@@ -183,8 +185,8 @@ class GpuRunner(Runner):
         home.append(lane)
         return tensors
 
-    def _depth_of(self, lane: Lane) -> int:
-        return min(max(self._gpu.memory // _PIPELINE_SHARE // lane.nbytes, 1), MAX_DEPTH)
+    def _room_for(self, lane: Lane) -> int:
+        return max(self._gpu.memory // _PIPELINE_SHARE // lane.nbytes, 1)
 
     def _block(self, size: int) -> tuple[np.ndarray, int]:
         with self._lock:

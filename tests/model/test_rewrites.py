@@ -11,12 +11,16 @@ from hypothesis import strategies as st
 from mxtrt.compiler import assemble, convert, is_per_sample
 from mxtrt.graph.core import variable
 from mxtrt.graph.symbol_json import parse_symbol
+from mxtrt.rewrite.expand_prelu import expand_prelu
 from mxtrt.rewrite.keep_convolutions import keep_convolutions
 from mxtrt.rewrite.select_first import select_first
+from mxtrt.rewrite.transpose_convolutions import transpose_convolutions
+from mxtrt.rewrite.unfold_strides import unfold_strides
 from mxtrt.runtime.cpu import CpuRunner
 from mxtrt.shapes import parse_shapes
 from tests.ops.harness import assert_same
 from tests.support import nets
+from tests.support.convolutions import side_by_side, with_sequels
 from tests.support.gluoncv import seeded_model
 from tests.support.nets import expected, noise
 
@@ -141,6 +145,42 @@ def test_wide_pointwise_convolutions_over_a_range_are_dilated_to_no_effect():
     assert dilations == [2, 2, 1, 1]
     outputs = CpuRunner(assemble(replace(converted, network=network), None)).run([x])
     assert_same(outputs, expected(graph, data=x), 2e-5)
+
+
+def in_rtx_forms(graph, x):
+    """How many ops of each kind the passes for Hopper leave, once the outputs agree."""
+    converted = convert(graph, parse_shapes({"data": ((1, 3), x.shape[1], *[(4, 20)] * 2)}))
+    network = expand_prelu(transpose_convolutions(unfold_strides(converted.network)))
+    outputs = CpuRunner(assemble(replace(converted, network=network), None), transient=True).run(
+        [x]
+    )
+    assert_same(outputs, expected(graph, data=x), 2e-5)
+    return Counter(op.kind for op in network.ops)
+
+
+@given(st.integers(0, 999), st.sampled_from([16, 40, 256]), st.integers(4, 9), st.integers(4, 9))
+def test_other_forms_of_a_convolution_give_the_same(seed, channels, height, width):
+    graph = side_by_side(seed, channels, 4, 4)
+    assert not in_rtx_forms(graph, noise(2, channels, height, width))["PRelu"]
+
+
+@pytest.mark.parametrize(
+    ("channels", "stride", "kind", "count"),
+    [
+        (32, 1, "ConvTranspose", 1),
+        (20, 1, "ConvTranspose", 0),
+        (256, 2, "Slice", 9),
+        (32, 2, "Slice", 0),
+    ],
+)
+def test_a_convolution_changes_its_form_where_that_gains(channels, stride, kind, count):
+    net = nets.Net()
+    graph = net.graph(net("relu", net.conv(DATA, channels, 32, stride=(stride, stride))))
+    assert in_rtx_forms(graph, noise(1, channels, 7, 8))[kind] == count
+
+
+def test_no_convolution_is_transposed_before_an_operand_that_broadcasts():
+    assert in_rtx_forms(with_sequels(16), noise(2, 16, 7, 8))["ConvTranspose"] == 2
 
 
 @pytest.mark.parametrize(

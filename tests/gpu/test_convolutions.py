@@ -1,0 +1,51 @@
+"""Convolutions take other forms on the way to TensorRT-RTX, and must give the same."""
+
+import pytest
+
+import mxtrt
+from tests.support import nets
+from tests.support.convolutions import side_by_side, with_sequels
+from tests.support.nets import LIMITS
+
+pytestmark = pytest.mark.gpu
+GPU = "cuda:0"
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+@pytest.mark.parametrize("channels", [16, 40, 64, 256, 264])
+def test_over_a_range(channels, precision):
+    seed, least = channels + (precision == "fp16"), 1 + channels % 5
+    graph = side_by_side(seed, channels, 8, least)
+    shapes = {"data": ((1, 2, 5), channels, (least, 16, 80), (least, 16, 80))}
+    model = mxtrt.accelerate(graph, shapes=shapes, precision=precision, verify=False, cache=False)
+    for batch, height, width in (1, least, least), (5, 14, 37), (2, 80, 9):
+        x = nets.noise(batch, channels, height, width)
+        nets.assert_close(model(x), nets.expected(graph, data=x), LIMITS[GPU, precision])
+
+
+@pytest.mark.parametrize("kept_shapes", [1, 16], ids=["same context", "new contexts"])
+@pytest.mark.parametrize("usual", [1, 9])
+def test_a_first_result_of_one_pixel_does_not_spoil_later_ones(usual, kept_shapes, monkeypatch):
+    monkeypatch.setattr("mxtrt.runtime.pool.MAX_SHAPES", kept_shapes)
+    graph = with_sequels(16)
+    shapes = {"data": ((1, min(usual, 2), 5), 16, (1, usual, 40), (1, usual, 40))}
+    model = mxtrt.accelerate(graph, shapes=shapes, precision="fp16", verify=False, cache=False)
+    for batch, side in (1, 1), (1, 5), (3, 9), (2, 1):
+        x = nets.noise(batch, 16, side, side)
+        nets.assert_close(model(x), nets.expected(graph, data=x), LIMITS[GPU, "fp16"])
+
+
+@pytest.mark.parametrize("batch", [1, 6])
+def test_with_operands_that_broadcast(batch):
+    graph, x = with_sequels(64, side=14), nets.noise(batch, 64, 14, 14)
+    model = mxtrt.accelerate(graph, precision="fp16", verify=False, cache=False)
+    nets.assert_close(model(x), nets.expected(graph, data=x), LIMITS[GPU, "fp16"])
+
+
+@pytest.mark.parametrize(
+    "shape", [(1, 64, 1, 1), (3, 72, 2, 7), (2, 256, 19, 30), (1, 64, 300, 5), (9, 136, 7, 7)]
+)
+def test_for_one_shape(shape):
+    graph, x = side_by_side(sum(shape), shape[1], 24, min(shape[2:])), nets.noise(*shape)
+    model = mxtrt.accelerate(graph, precision="fp16", verify=False, cache=False)
+    nets.assert_close(model(x), nets.expected(graph, data=x), LIMITS[GPU, "fp16"])
