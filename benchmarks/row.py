@@ -56,6 +56,22 @@ def _detection_error(actual: np.ndarray, expected: np.ndarray) -> float:
     return max(relative_error(nearest[found, part], best[found, part]) for part in (1, slice(2, 6)))
 
 
+def _gap(*pair: Callable[[int], Any]) -> tuple[float, float]:
+    """The microseconds that the first takes over the second: the median, and its standard error.
+
+    So small a difference needs the two in close turns. A turn's first call, which finds the graph
+    as the other left it, is not timed.
+    """
+    gaps, deadline = [], time.perf_counter() + 3
+    while len(gaps) < 100 and time.perf_counter() < deadline:
+        first, second = (
+            time_interleaved({"": way}, calls=ROTATION, warmup=1)[""].median_ms for way in pair
+        )
+        gaps.append((first - second) * 1e3)
+    low, median, high = np.percentile(gaps, (16, 50, 84)).tolist()
+    return median, 1.25 * (high - low) / 2 / len(gaps) ** 0.5
+
+
 class _DLPackOnly:
     """A GPU array of a library for which mxtrt has no shorter way than DLPack."""
 
@@ -90,10 +106,7 @@ class Contest:
         times = {name: asdict(timing) for name, timing in timings.items()}
         if mapped := times.get("mxtrt map"):
             mapped.update((key, mapped[key] / MAPPED) for key in ("median_ms", "p99_ms"))
-        # A difference of microseconds needs the two in close turns, with no peer between.
-        pair = {name: self.ways[name] for name in ("mxtrt, data on the GPU", "bare graph")}
-        call, bare = time_interleaved(pair, calls=300, turn=3, seconds=0.8).values()
-        self.facts[OVERHEAD] = (call.median_ms - bare.median_ms) * 1e3
+        self.facts[OVERHEAD] = _gap(self.ways["mxtrt, data on the GPU"], self.ways["bare graph"])
         if self.row.profile:
             self._profile()
         if "warm_start" in self.row.extras:
@@ -152,11 +165,18 @@ class Contest:
     def _add_bare_graph(self) -> None:
         runner = self.model._routes.current.latest.runner
         with context(0):
-            lane = runner.lanes.take(tuple(self.shapes.values()))[0]
+            lane, home = runner.lanes.take(tuple(self.shapes.values()))
             lane.start(self.on_host[0])
             lane.wait(lane.stream)
-        stream, nowhere = lane.stream, [0] * (len(lane.inputs) + len(lane.results))
-        self.ways["bare graph"] = lambda _: (lane.launch(stream, nowhere), lane.wait(stream))
+        home.append(lane)
+        nowhere = [0] * (len(lane.inputs) + len(lane.results))
+
+        def launch(_: int) -> None:
+            lane = home[-1]  # the one that a call takes
+            lane.launch(lane.stream, nowhere)
+            lane.wait(lane.stream)
+
+        self.ways["bare graph"] = launch
 
     def _add_by_hand(self) -> None:
         self._by_hand = by_hand = peers.ByHand(
@@ -186,8 +206,8 @@ class Contest:
         self._add("mxtrt map", run, self.on_host)
 
     def _add_dynamic(self) -> None:
-        batch, channels, *sides = self.shapes["data"]
-        dims = [(1, batch, 32), channels, *((side // 2, side, side * 2) for side in sides)]
+        _, channels, *sides = self.shapes["data"]
+        dims = [(1, 8, 32), channels, *((side // 2, side, side * 2) for side in sides)]
         model = mxtrt.accelerate(self.graph, precision="fp16", shapes={"data": dims})
         self._add("mxtrt with ranges, data on the GPU", lambda xs: model(*xs), self.on_gpu)
 

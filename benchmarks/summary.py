@@ -21,6 +21,7 @@ RATIOS = {
     "Data on the GPU, against `torch.compile`": (ON_GPU, "torch.compile"),
     "Data on the GPU, against cuDNN operator by operator": (ON_GPU, "cuDNN"),
     "`model.map` of single images, against the by-hand loop": ("mxtrt map", "by hand"),
+    "An engine for a range, against one for the shape": (RANGED, ON_GPU),
 }
 TABLES = {
     "NumPy to NumPy": [OURS, "by hand", "expert"],
@@ -82,9 +83,12 @@ def _print_rows(results: Results, ways: list[str], cell: Callable[[dict, str], s
 
 
 def _print_overheads(results: Results) -> None:
-    found = {(row.model, row.batch): r[OVERHEAD] for row, r in results.items()}
+    found = {
+        (row.model, row.batch): "{:.0f} ± {:.0f}".format(*result[OVERHEAD])
+        for row, result in results.items()
+    }
     lines = [
-        [model, *(f"{found[model, b]:.0f}" if (model, b) in found else "" for b in BATCHES)]
+        [model, *(found.get((model, batch), "") for batch in BATCHES)]
         for model in dict.fromkeys(model for model, _ in found)
     ]
     _print_table(["Model", *(f"Batch {batch}" for batch in BATCHES)], lines)

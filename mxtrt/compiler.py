@@ -10,7 +10,8 @@ from mxtrt.engine.device import current_capability
 from mxtrt.engine.library import is_rtx
 from mxtrt.errors import Blocker, MxtrtError
 from mxtrt.export import primitives, serialize
-from mxtrt.export.partition import Part, buffer_ranges, partition
+from mxtrt.export.corners import buffer_ranges, may_shrink_to_one_pixel
+from mxtrt.export.partition import Part, partition
 from mxtrt.export.precision import to_half
 from mxtrt.export.products import split_products
 from mxtrt.export.samples import BATCH, treats_samples_apart
@@ -120,9 +121,10 @@ def _segment(part: Part, ranges: Ranges, build: PlanBuilder | None) -> Segment:
         if build is None:
             return Segment(ONNX, *names, attrs, serialize.to_bytes(network))
         label = f"the engine for {', '.join(network.outputs)}"[:80]
-        return Segment(
-            ENGINE, *names, attrs, build(network, {n: ranges[n] for n in names[0]}, label)
-        )
+        ranges = {name: ranges[name] for name in network.inputs}
+        if not all(limits.is_static for limits in ranges.values()):
+            attrs["specialise"] = not may_shrink_to_one_pixel(network, ranges)
+        return Segment(ENGINE, *names, attrs, build(network, ranges, label))
     if op.kind != MXNET:
         portable = b"" if build else serialize.to_bytes(primitives.portable(network.detached()))
         return Segment(op.kind, *names, {**op.attrs, "node": op.origin}, portable)

@@ -1,13 +1,12 @@
 """Cuts a network into as few engines as its kernels and MXNet nodes allow."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
 from mxtrt.export.values import Network, Op, Value
 from mxtrt.program import KERNELS, MXNET
-from mxtrt.shapes import Ranges, Shape, ShapeRange
 from mxtrt.toposort import toposort
 
 _APART = (*KERNELS, MXNET)
@@ -95,37 +94,3 @@ def _with_own_outputs(network: Network) -> Network:
         )
 
     return replace(network, outputs=outputs).rebuild(visit)
-
-
-def buffer_ranges(parts: list[Part], ranges: Ranges) -> Ranges:
-    """The shapes that each engine input takes while the model's inputs keep within `ranges`."""
-    crossing = {name: value for part in parts for name, value in part.network.inputs.items()}
-    found = {n: ShapeRange.exactly(v.extents) for n, v in crossing.items() if v.is_static}  # type: ignore[arg-type]
-    if crossing.keys() - found.keys() - ranges.keys():
-        corners = [_shapes(parts, {n: r[i] for n, r in ranges.items()}) for i in range(3)]
-        for name in crossing:
-            sizes = [sorted(three) for three in zip(*(corner[name] for corner in corners))]
-            found[name] = ShapeRange(*(tuple(three[i] for three in sizes) for i in range(3)))
-    return found | ranges
-
-
-def _shapes(parts: list[Part], given: Mapping[str, Shape]) -> dict[str, Any]:
-    """Every buffer's shape, found by emitting the ops again on inputs of fixed sizes."""
-    shapes: dict[str, Any] = dict(given)
-    g = parts[0].network.g
-
-    def visit(op: Op, inputs: list[Any]) -> tuple[Value, ...]:
-        if op.kind in KERNELS:
-            shape = inputs[0].shape[0], op.attrs["count"]
-            return tuple(g.input(value.dtype, shape) for value in op.outputs)
-        of_sizes = op.kind == "Shape" or not all(value.is_static for value in op.outputs)
-        foldable = op.kind != MXNET and all(value.const is not None for value in inputs if value)
-        if of_sizes or foldable:
-            return g.op(op.kind, *inputs, outputs=len(op.outputs), **op.attrs)
-        return g.copy(op, inputs)
-
-    for part in parts:
-        inputs = {name: g.input(v.dtype, shapes[name]) for name, v in part.network.inputs.items()}
-        outputs = part.network.rebuild(visit, inputs).outputs
-        shapes.update((name, value.extents) for name, value in outputs.items())
-    return shapes

@@ -22,10 +22,22 @@ _MAX_KERNEL_BYTES = 32 << 20  # thirty shapes of a ResNet-50; a larger store is 
 
 
 class Engine:
-    """A loaded plan. Threads share it, and each makes its own `Execution`."""
+    """A loaded plan. Threads share it, and each makes its own `Execution`.
 
-    def __init__(self, plan: Blob, cache: Cache, key: str, label: str = "the engine") -> None:
-        trt = tensorrt()
+    With `specialise`, TensorRT-RTX compiles faster kernels for each shape of a range. That is safe
+    only where no layer's result is ever one pixel: a kernel made for that misreads its bias at
+    every later shape, for which it is used again.
+    """
+
+    def __init__(
+        self,
+        plan: Blob,
+        cache: Cache,
+        key: str,
+        label: str = "the engine",
+        specialise: bool = False,
+    ) -> None:
+        trt, self._strategy = tensorrt(), "EAGER" if specialise else "NONE"
         # Contexts are used again, since TensorRT-RTX 1.4 loses host memory for each that it makes.
         self.idle_contexts: deque[Any] = deque()
         self.handle = engine = load_plan(plan, label)
@@ -33,7 +45,7 @@ class Engine:
         self.inputs = [n for n in names if engine.get_tensor_mode(n) == trt.TensorIOMode.INPUT]
         self.outputs = [name for name in names if name not in self.inputs]
         self.dtypes = {name: self._dtype(name) for name in names}
-        self._cache, self._key = cache, content_key("general kernels", describe(), key)
+        self._cache, self._key = cache, content_key("kernels", self._strategy, describe(), key)
         self._kernels: Blob
         stored = cache.get(self._key)
         kernels = stored[1]["kernels"] if stored else b""
@@ -79,10 +91,8 @@ class Engine:
             by_caller = trt.ExecutionContextAllocationStrategy.USER_MANAGED
             self.config.set_execution_context_allocation_strategy(by_caller)
         if hasattr(self.config, "create_runtime_cache"):  # TensorRT-RTX compiles as it runs
-            # A kernel that it specialises for a result of one pixel misreads its bias at every
-            # later shape, for which it is used again.
-            general = trt.DynamicShapesKernelSpecializationStrategy.NONE
-            self.config.dynamic_shapes_kernel_specialization_strategy = general
+            strategy = getattr(trt.DynamicShapesKernelSpecializationStrategy, self._strategy)
+            self.config.dynamic_shapes_kernel_specialization_strategy = strategy
             self._compiled = self.config.create_runtime_cache()
             if self._kernels:
                 self._compiled.deserialize(self._kernels)

@@ -10,13 +10,13 @@ import numpy as np
 
 from mxtrt.engine.cache import Cache
 from mxtrt.engine.library import RTX_GPUS, is_rtx
-from mxtrt.program import ENGINE, MXNET, Program
+from mxtrt.program import ENGINE, MXNET, Program, Segment
 from mxtrt.runtime.arrays import Kind
 from mxtrt.runtime.buffers import Buffer, ResultPool, lay_out
 from mxtrt.runtime.cuda import Context, check, context, driver
 from mxtrt.runtime.devices import Gpu
 from mxtrt.runtime.engines import Engine
-from mxtrt.runtime.host import host_function
+from mxtrt.runtime.host import HostFunction, host_function
 from mxtrt.runtime.kernels import Kernels
 from mxtrt.runtime.lane import Lane, Loaded
 from mxtrt.runtime.pool import MAX_SHAPES, LanePool
@@ -62,10 +62,8 @@ class GpuRunner(Runner):
     ) -> None:
         self._gpu, self._context = gpu, context(gpu.index)
         with self._context:
-            parts: list[Any] = [
-                Engine(segment.payload, cache, f"{key} {gpu.name} {index}")
-                if segment.kind == ENGINE
-                else segment.kind == MXNET and host_function(segment)
+            parts = [
+                _load(segment, cache, f"{key} {gpu.name} {index}")
                 for index, segment in enumerate(program.segments)
             ]
         kernels = Kernels(self._context, gpu.capability, cache)
@@ -196,3 +194,10 @@ class GpuRunner(Runner):
                     self._pools.popitem(last=False)
             pool = self._pools[size]
         return pool.take()
+
+
+def _load(segment: Segment, cache: Cache, key: str) -> Engine | HostFunction | None:
+    if segment.kind == ENGINE:
+        specialise = segment.attrs.get("specialise", False)
+        return Engine(segment.payload, cache, key, specialise=specialise)
+    return host_function(segment) if segment.kind == MXNET else None

@@ -134,6 +134,18 @@ def test_large_arrays_are_used_in_place_wherever_they_lie(torch, shapes, monkeyp
         model(torch.from_numpy(inputs[0] * 1e6).cuda())
 
 
+def test_addresses_that_recur_get_the_same_results_as_new_ones(torch, monkeypatch):
+    monkeypatch.setattr("mxtrt.runtime.lane.RELOCATED_BYTES", 0)
+    model = mxtrt.accelerate(nets.small_cnn(), precision="fp16", cache=False)
+    buffers = [torch.empty(SHAPE, device="cuda") for _ in range(20)]
+    for turn in range(200):  # over two buffers at first, then over ever more
+        x = nets.noise(*SHAPE, seed=turn)
+        given = buffers[turn % (2 + turn // 40 * 4)].copy_(torch.from_numpy(x))
+        assert_equal([output.cpu() for output in model(given)], model(x))
+    ((lane,),) = model._routes.current.latest.runner.lanes.idle.values()
+    assert len(lane._kept) > 1
+
+
 def test_outputs_follow_the_mode_and_the_stream_of_their_own_call(model, torch):
     x = torch.randn(SHAPE, device="cuda")
     with torch.inference_mode():

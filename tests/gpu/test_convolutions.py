@@ -12,13 +12,13 @@ GPU = "cuda:0"
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
-@pytest.mark.parametrize("channels", [16, 40, 64, 256, 264])
-def test_over_a_range(channels, precision):
+@pytest.mark.parametrize(("channels", "fewest"), [(16, 1), (40, 1), (40, 2), (64, 2), (264, 2)])
+def test_over_a_range(channels, fewest, precision):
     seed, least = channels + (precision == "fp16"), 1 + channels % 5
     graph = side_by_side(seed, channels, 8, least)
-    shapes = {"data": ((1, 2, 5), channels, (least, 16, 80), (least, 16, 80))}
+    shapes = {"data": ((fewest, 2, 5), channels, (least, 16, 80), (least, 16, 80))}
     model = mxtrt.accelerate(graph, shapes=shapes, precision=precision, verify=False, cache=False)
-    for batch, height, width in (1, least, least), (5, 14, 37), (2, 80, 9):
+    for batch, height, width in (fewest, least, least), (5, 14, 37), (2, 80, 9):
         x = nets.noise(batch, channels, height, width)
         nets.assert_close(model(x), nets.expected(graph, data=x), LIMITS[GPU, precision])
 

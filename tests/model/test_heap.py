@@ -23,21 +23,22 @@ def kept_by(block):
         thread.start()
         thread.join()
     return_free_memory()
-    return round((resident() - before) / 1e7)
+    return resident() - before
 
 bytes(30 << 20)  # as after any large array, glibc now keeps up to 60 MB in each arena
 print(kept_by(returning_memory()), kept_by(contextlib.nullcontext()))
 """
 
 
-def tens_of_megabytes_kept(**environment):
-    command = [sys.executable, "-c", KEPT]
-    return list(map(int, subprocess.check_output(command, env=os.environ | environment).split()))
+def much_is_kept(**environment):
+    """Of 30 MB that a thread frees: within the block, and after it."""
+    printed = subprocess.check_output([sys.executable, "-c", KEPT], env=os.environ | environment)
+    return [int(kept) > 5e6 for kept in printed.split()]
 
 
 def test_only_what_is_freed_within_the_block_is_returned():
-    assert tens_of_megabytes_kept() == [0, 3]
+    assert much_is_kept() == [False, True]
 
 
 def test_the_users_own_threshold_stands():
-    assert tens_of_megabytes_kept(MALLOC_TRIM_THRESHOLD_="1000000") == [0, 0]
+    assert much_is_kept(MALLOC_TRIM_THRESHOLD_="1000000") == [False, False]

@@ -184,6 +184,31 @@ def test_no_convolution_is_transposed_before_an_operand_that_broadcasts():
 
 
 @pytest.mark.parametrize(
+    ("batch", "height", "pooled", "specialised"),
+    [
+        (1, (2, 9), False, False),
+        (1, (3, 9), False, True),
+        ((2, 4), 2, False, True),
+        ((1, 4), 9, False, True),
+        ((1, 4), 9, True, False),
+        (1, (3, 9), True, False),
+        ((2, 4), 9, True, True),
+    ],
+)
+def test_no_engine_is_specialised_whose_layers_can_shrink_to_one_pixel(
+    batch, height, pooled, specialised
+):
+    net = nets.Net()
+    x = net.conv(DATA, 8, 8, stride=(2, 2))
+    if pooled:
+        x = net("Pooling", x, global_pool=True, kernel=(1, 1))
+        x = net("FullyConnected", x, net.normal(5, 8), net.normal(5), num_hidden=5)
+    converted = convert(net.graph(x), parse_shapes({"data": (batch, 8, height, 2)}))
+    (segment,) = assemble(converted, lambda *_: b"").segments
+    assert segment.attrs["specialise"] == specialised
+
+
+@pytest.mark.parametrize(
     ("shape", "axis", "stops"),
     [((2, 30, 6), 1, True), ((30, 6), 0, True), ((30, 6), 1, False), ((2, 7, 30, 6), 1, False)],
 )
