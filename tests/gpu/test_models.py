@@ -59,6 +59,19 @@ def test_a_model_of_each_family_agrees(name, precision):
         assert against_mxnet(graph, {name: inputs[name] for name in model.input_names}).error < 1e-3
 
 
+@pytest.mark.parametrize("fewest", [1, 2])
+@pytest.mark.parametrize("name", ["fastscnn_citys", "mobilenetv3_small", "resnest14"])
+def test_a_range_that_was_verified_at_its_least_agrees_above_it(name, fewest):
+    graph, recipe = nets.from_recipe(f"families/{name}")
+    sizes = recipe.shapes["data"][1:]
+    shapes = {"data": ((fewest, fewest, 4), *sizes)}
+    model = mxtrt.accelerate(graph, precision="fp16", shapes=shapes)
+    for batch in fewest, 3:
+        x = recipe.inputs(batch, {"data": (batch, *sizes)})["data"]
+        wanted = nets.expected(graph, data=x)
+        nets.assert_close(model.forward(data=x), wanted, nets.LIMITS["cuda:0", "fp16"])
+
+
 @precisions
 @pytest.mark.parametrize(
     ("name", "batch"), [("resnet50_v1b", 1), ("resnet50_v1b", 4), ("yolo3_darknet53_coco", 1)]
