@@ -30,6 +30,7 @@ _FINITE = float(np.finfo("float32").max)
 # Up to these sizes a kernel in the graph carries the data, and beyond them a copy engine.
 FERRIED_INPUT_BYTES, FERRIED_RESULT_BYTES = 1 << 20, 1 << 16
 # From this size on, copying an array that is on the GPU takes longer than pointing the graph at it.
+# It must be above the ferried sizes, or the graph would work in host memory.
 RELOCATED_BYTES = 2 << 20
 _KEPT_REPLAYS = 12
 

@@ -111,12 +111,16 @@ def test_an_overflow_on_the_gpu_runs_again_in_fp32(model, torch):
     nets.assert_close([output.cpu().numpy() for output in outputs], wanted, 2e-3)
 
 
+@pytest.fixture
+def all_are_large(monkeypatch):
+    for name in "RELOCATED_BYTES", "FERRIED_INPUT_BYTES", "FERRIED_RESULT_BYTES":
+        monkeypatch.setattr(f"mxtrt.runtime.lane.{name}", 0)
+
+
 @pytest.mark.parametrize(
     "shapes", [None, {"data": ((1, 4), 3, (16, 64), 32)}], ids=["one", "range"]
 )
-def test_large_arrays_are_used_in_place_wherever_they_lie(torch, shapes, monkeypatch):
-    for name in "RELOCATED_BYTES", "FERRIED_INPUT_BYTES", "FERRIED_RESULT_BYTES":
-        monkeypatch.setattr(f"mxtrt.runtime.lane.{name}", 0)
+def test_large_arrays_are_used_in_place_wherever_they_lie(torch, shapes, all_are_large):
     model = mxtrt.accelerate(nets.small_cnn(), precision="fp16", shapes=shapes, cache=False)
     inputs, kept = nets.noise(6, *SHAPE), []
     for turn, x in enumerate(inputs):
@@ -134,8 +138,7 @@ def test_large_arrays_are_used_in_place_wherever_they_lie(torch, shapes, monkeyp
         model(torch.from_numpy(inputs[0] * 1e6).cuda())
 
 
-def test_addresses_that_recur_get_the_same_results_as_new_ones(torch, monkeypatch):
-    monkeypatch.setattr("mxtrt.runtime.lane.RELOCATED_BYTES", 0)
+def test_addresses_that_recur_get_the_same_results_as_new_ones(torch, all_are_large):
     model = mxtrt.accelerate(nets.small_cnn(), precision="fp16", cache=False)
     buffers = [torch.empty(SHAPE, device="cuda") for _ in range(20)]
     for turn in range(200):  # over two buffers at first, then over ever more
