@@ -163,16 +163,25 @@ class GpuRunner(Runner):
                 lane.launch(stream, sources + targets)
                 lane.keep(sources + targets)
                 outputs = kind.views(reserved, lane.results)
-                if lane.result_bytes <= self._spare_bytes:  # prepare the next call meanwhile
-                    reserved, targets = kind.reserve(lane.results, lane.result_bytes)
-                    lane.spare = (kind, stream), reserved, targets
-                    lane.aim(sources + targets)
+                self._prepare_next(lane, kind, stream, sources)
             finally:  # even after Ctrl-C, the GPU must be done with the caller's memory
                 overflowed = lane.wait(stream)
             home.append(lane)
         if overflowed:
             raise Overflow(inputs)
         return outputs
+
+    def _prepare_next(self, lane: Lane, kind: Kind, stream: Any, sources: list[int]) -> None:
+        """Reserve the next call's results while the GPU works, if there is room."""
+        lane.spare = None, None, []
+        if lane.result_bytes > self._spare_bytes:
+            return
+        try:
+            reserved, targets = kind.reserve(lane.results, lane.result_bytes)
+        except Exception:  # each library has an error of its own for a full GPU
+            return
+        lane.spare = (kind, stream), reserved, targets
+        lane.aim(sources + targets)
 
     def trace(self, inputs: Arrays) -> dict[str, np.ndarray]:
         with self._context:

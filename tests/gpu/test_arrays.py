@@ -149,6 +149,20 @@ def test_addresses_that_recur_get_the_same_results_as_new_ones(torch, all_are_la
     assert len(lane._kept) > 1
 
 
+def test_a_call_needs_room_for_its_own_results_only(torch):
+    net, x = nets.Net(), torch.randn(1, 1 << 20, device="cuda")
+    model = mxtrt.accelerate(net.graph(net("tile", variable("data"), reps=(64, 1))), verify=False)
+    torch.cuda.empty_cache()
+    allowed = torch.cuda.memory_reserved() + 100 * x.nbytes
+    torch.cuda.set_per_process_memory_fraction(allowed / torch.cuda.mem_get_info()[1])
+    try:
+        result = model(x)
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    model(-x)
+    assert (result == x).all()
+
+
 def test_outputs_follow_the_mode_and_the_stream_of_their_own_call(model, torch):
     x = torch.randn(SHAPE, device="cuda")
     with torch.inference_mode():
