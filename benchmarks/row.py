@@ -56,18 +56,20 @@ def _detection_error(actual: np.ndarray, expected: np.ndarray) -> float:
     return max(relative_error(nearest[found, part], best[found, part]) for part in (1, slice(2, 6)))
 
 
-def _gap(*pair: Callable[[int], Any]) -> tuple[float, float]:
-    """The microseconds that the first takes over the second: the median, and its standard error.
+def _gap(call: Callable[[int], Any], bare: Callable[[int], Any]) -> tuple[float, float]:
+    """The microseconds that `call` takes over `bare`: the median, and its standard error.
 
     So small a difference needs the two in close turns. A turn's first call, which finds the graph
     as the other left it, is not timed.
     """
+
+    def turn(way: Callable[[int], Any]) -> float:
+        way(ROTATION - 1)
+        return time_interleaved({"": way}, calls=ROTATION, warmup=0)[""].median_ms * 1e3
+
     gaps, deadline = [], time.perf_counter() + 3
     while len(gaps) < 100 and time.perf_counter() < deadline:
-        first, second = (
-            time_interleaved({"": way}, calls=ROTATION, warmup=1)[""].median_ms for way in pair
-        )
-        gaps.append((first - second) * 1e3)
+        gaps.append(turn(call) - turn(bare))
     low, median, high = np.percentile(gaps, (16, 50, 84)).tolist()
     return median, 1.25 * (high - low) / 2 / len(gaps) ** 0.5
 
