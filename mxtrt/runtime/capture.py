@@ -68,7 +68,7 @@ class KernelNode:
         self.places, self._arguments, self._words = places, arguments, arguments.words.data
         params = check(driver.cuGraphKernelNodeGetParams(node))
         params.kernelParams, params.extra = arguments.address, 0
-        self._replay, self._update = replay, (node, params)
+        self._update = replay.handle, node, params
 
     def point_at(self, addresses: Sequence[int] | Mapping[int, int]) -> None:
         words, is_stale = self._words, False
@@ -76,11 +76,7 @@ class KernelNode:
             if words[word] != (address := addresses[slot] + offset):
                 words[word], is_stale = address, True
         if is_stale:
-            self.write_to(self._replay)
-
-    def write_to(self, replay: Replay) -> None:
-        """`replay` must be of the same graph."""
-        check(driver.cuGraphExecKernelNodeSetParams(replay.handle, *self._update))
+            check(driver.cuGraphExecKernelNodeSetParams(*self._update))
 
 
 def _make_edges_plain(graph: Any) -> None:

@@ -161,7 +161,6 @@ class GpuRunner(Runner):
                 reserved, targets = kind.reserve(lane.results, lane.result_bytes)
             try:
                 lane.launch(stream, sources + targets)
-                lane.keep(sources + targets)
                 outputs = kind.views(reserved, lane.results)
                 self._prepare_next(lane, kind, stream, sources)
             finally:  # even after Ctrl-C, the GPU must be done with the caller's memory

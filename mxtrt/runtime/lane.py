@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -32,7 +31,6 @@ FERRIED_INPUT_BYTES, FERRIED_RESULT_BYTES = 1 << 20, 1 << 16
 # From this size on, copying an array that is on the GPU takes longer than pointing the graph at it.
 # It must be above the ferried sizes, or the graph would work in host memory.
 RELOCATED_BYTES = 2 << 20
-_KEPT_REPLAYS = 12
 
 
 @dataclass(frozen=True)
@@ -96,8 +94,6 @@ class Lane:
         self._relocation: Relocation | None = None
         self._ferry_nodes: list[KernelNode] = []
         self._addresses = [0] * len(self._ends)
-        self._kept: dict[tuple[int, ...], Replay] = {}
-        self._recent: deque[tuple[int, ...]] = deque(maxlen=_KEPT_REPLAYS)
         self._steps = self._record()
         self.landing: np.ndarray | None = None  # where small results arrive by themselves
         if self.result_bytes <= FERRIED_RESULT_BYTES:
@@ -130,28 +126,9 @@ class Lane:
 
     def launch(self, stream: Any, addresses: list[int]) -> None:
         """Run with the inputs, then the outputs, at `addresses`. A 0 leaves one in its buffer."""
-        if self._kept and (replay := self._kept.get(tuple(addresses))):
-            replay(stream)
-            return
         self.aim(addresses)
         for step in self._steps:
             step(stream)
-
-    def keep(self, addresses: list[int]) -> None:
-        """Give `addresses` a replay of their own if they recur, as a framework's allocator's do.
-
-        A replay that was pointed elsewhere takes 8 microseconds longer to start.
-        """
-        key = tuple(addresses)
-        if not self._relocation or key in self._kept or len(self._kept) == _KEPT_REPLAYS:
-            return
-        if key in self._recent:
-            self.aim(addresses)
-            replay = Replay(self._context, self, self._relocation.replay.graph, cure=False)
-            for node in (*self._ferry_nodes, *self._relocation.nodes):
-                node.write_to(replay)
-            self._kept[key] = replay
-        self._recent.append(key)
 
     def aim(self, addresses: list[int]) -> None:
         """Prepare a launch with `addresses`. One that is under way is not affected."""

@@ -28,8 +28,8 @@ class Relocation:
     """
 
     def __init__(self, replay: Replay, shifted: Any, homes: Mapping[int, int]) -> None:
-        self.replay, self.nodes = replay, _nodes_to_change(replay, shifted, homes)
-        self._homes = {slot: homes[slot] for node in self.nodes for _, slot, _ in node.places}
+        self._nodes = _nodes_to_change(replay, shifted, homes)
+        self._homes = {slot: homes[slot] for node in self._nodes for _, slot, _ in node.places}
 
     def move(self, addresses: Sequence[int]) -> list[int]:
         """Returns `addresses`, with those negated that the graph now uses in place."""
@@ -37,7 +37,7 @@ class Relocation:
         for slot in chosen:
             if addresses[slot] and not addresses[slot] % ALIGNMENT:
                 chosen[slot], marked[slot] = addresses[slot], -addresses[slot]
-        for node in self.nodes:
+        for node in self._nodes:
             node.point_at(chosen)
         return marked
 

@@ -145,8 +145,6 @@ def test_addresses_that_recur_get_the_same_results_as_new_ones(torch, all_are_la
         x = nets.noise(*SHAPE, seed=turn)
         given = buffers[turn % (2 + turn // 40 * 4)].copy_(torch.from_numpy(x))
         assert_equal([output.cpu() for output in model(given)], model(x))
-    ((lane,),) = model._routes.current.latest.runner.lanes.idle.values()
-    assert len(lane._kept) > 1
 
 
 def test_a_call_needs_room_for_its_own_results_only(torch):
