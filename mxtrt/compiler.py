@@ -7,7 +7,7 @@ from typing import Any
 from mxtrt.engine.build import build_plan
 from mxtrt.engine.cache import Cache
 from mxtrt.engine.device import current_capability
-from mxtrt.engine.library import is_rtx
+from mxtrt.engine.library import HOPPER, is_rtx
 from mxtrt.errors import Blocker, MxtrtError
 from mxtrt.export import primitives, serialize
 from mxtrt.export.corners import buffer_ranges, may_shrink_to_one_pixel
@@ -27,8 +27,6 @@ from mxtrt.rewrite.keep_convolutions import keep_convolutions
 from mxtrt.rewrite.transpose_convolutions import transpose_convolutions
 from mxtrt.rewrite.unfold_strides import unfold_strides
 from mxtrt.shapes import Ranges, Shape
-
-_HOPPER = (9, 0)
 
 # Makes the plan for one engine from its ONNX, its inputs' ranges and a label for messages.
 PlanBuilder = Callable[[Network, Ranges, str], bytes]
@@ -81,7 +79,7 @@ def plan_builder(
         if is_rtx():
             if products != TF32:
                 network = split_products(network, products == BF16X3)
-            if current_capability() == _HOPPER:
+            if current_capability() == HOPPER:
                 network = transpose_convolutions(unfold_strides(network))
             network = expand_prelu(keep_convolutions(network))
         with serialize.as_source(network) as source:

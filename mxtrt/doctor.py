@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from mxtrt.engine import library
-from mxtrt.engine.library import RTX, RTX_GPUS, STANDARD, release
+from mxtrt.engine.library import HOPPER, RTX, RTX_GPUS, STANDARD, release
 from mxtrt.errors import BuildError
 from mxtrt.graph.execute import import_mxnet, mxnet_problem
 from mxtrt.native.detect import native_problem
@@ -23,7 +23,7 @@ _PACKAGES = re.compile(
 _FEATURES = ("CUDA", "CUDNN", "TENSORRT", "MKLDNN")
 _SYSTEM_LIBRARIES = {"libgomp": "libgomp1", "libquadmath": "libquadmath0"}
 
-_PASCAL, _VOLTA, _TURING, _HOPPER = (6, 0), (7, 0), (7, 5), (9, 0)
+_PASCAL, _VOLTA, _TURING = (6, 0), (7, 0), (7, 5)
 _FIRST_DRIVER = {12: 525, 13: 580}
 
 
@@ -191,7 +191,7 @@ def _misfits(facts: Facts, gpu: Gpu) -> Iterator[str]:
     if facts.tensorrt_problem:
         yield f"{facts.tensorrt_problem}."
     elif facts.flavour == RTX and gpu.capability not in RTX_GPUS:
-        refuses = gpu.capability == _HOPPER and version >= (1, 7)
+        refuses = gpu.capability == HOPPER and version >= (1, 7)
         outcome = "refuses to load an engine on it" if refuses else "may not run on it"
         yield f"{named} does not support {_name(gpu)}, and {outcome}; standard TensorRT does."
     elif facts.flavour == STANDARD and gpu.capability < _oldest_gpu(version):

@@ -14,6 +14,7 @@ from mxtrt.errors import BuildError
 
 STANDARD, RTX = "TensorRT", "TensorRT-RTX"
 RTX_GPUS = ((7, 5), (8, 6), (8, 9), (12, 0), (12, 1))  # the compute capabilities that it supports
+HOPPER = (9, 0)
 _MODULES = {"tensorrt": STANDARD, "tensorrt_rtx": RTX}
 _OLDEST = (8, 6)
 NEEDS_GPU = "It needs a supported GPU and a recent driver; run `mxtrt doctor`"

@@ -5,10 +5,9 @@ from typing import Any
 import numpy as np
 
 from mxtrt.export.values import Network, Op, Value
-from mxtrt.rewrite.layers import dense_convolution
+from mxtrt.rewrite.layers import ALIGNMENT, dense_convolution
 
 _FEW_CHANNELS = 4
-_ALIGNMENT = 8
 _SMALL_KERNEL = 3
 
 
@@ -44,7 +43,7 @@ def fold_stride(network: Network) -> Network:
             return None
 
         filters = _cells_to_channels(g.const(weight))
-        extra = -int(filters.shape[1]) % _ALIGNMENT
+        extra = -int(filters.shape[1]) % ALIGNMENT
         untouched = [0] * (x.rank - 4)
         filters = g.Pad(filters, [*[0] * x.rank, 0, extra, *untouched, 0, 0])
         # The border is added here because uneven padding gets the convolution a slower kernel.

@@ -4,6 +4,8 @@ import numpy as np
 
 from mxtrt.export.values import Network, Op, Value
 
+ALIGNMENT = 8  # tensor cores take channels in multiples of this
+
 
 def constant_weights(op: Op | None) -> tuple[np.ndarray, np.ndarray] | None:
     """The weight and the bias, zeros if it has none, of a layer whose weights are constants."""

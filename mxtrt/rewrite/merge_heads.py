@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from mxtrt.export.values import Network, Op, Value
-from mxtrt.rewrite.layers import dense_convolution
+from mxtrt.rewrite.layers import ALIGNMENT, dense_convolution
 
-_ALIGNMENT = 8
 # Anything else that follows a convolution may fuse into it, which a slice between would prevent.
 _REARRANGING = {"Flatten", "Reshape", "Resize", "Shape", "Transpose"}
 
@@ -32,7 +31,7 @@ def merge_heads(network: Network) -> Network:
         if op in family_of and op not in slices:
             weights, biases = zip(*family_of[op].values())
             ends = list(accumulate(map(len, biases)))
-            extra = -ends[-1] % _ALIGNMENT
+            extra = -ends[-1] % ALIGNMENT
             weight, bias = (
                 np.concatenate([*parts, np.zeros((extra, *parts[0].shape[1:]), parts[0].dtype)])
                 for parts in (weights, biases)

@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 
 from mxtrt.export.values import FLOAT, HALF, Network, Op, Value
-from mxtrt.rewrite.layers import dense_convolution, per_channel
+from mxtrt.rewrite.layers import ALIGNMENT, dense_convolution, per_channel
 
-_ALIGNMENT = 8
 _THIN, _WIDE = 16, 64  # the fewest channels that gain: for a range, and for one shape
 _FUSED = {"Add", "Cast", "Clip", "LeakyRelu", "Mul", "PRelu", "Relu"}
 # Resize is not among these: nothing is fused into the layer before it.
@@ -45,7 +44,7 @@ def transpose_convolutions(network: Network) -> Network:
 
 def _gains(weight: np.ndarray, reach: np.ndarray, result: Value) -> bool:
     filters, channels = weight.shape[:2]
-    if filters % _ALIGNMENT or channels % _ALIGNMENT or not reach.any():
+    if filters % ALIGNMENT or channels % ALIGNMENT or not reach.any():
         return False
     if result.is_static:
         return result.dtype == HALF and min(filters, channels) >= _WIDE and bool(all(reach == 2))
