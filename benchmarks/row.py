@@ -171,11 +171,11 @@ class Contest:
             lane.start(self.on_host[0])
             lane.wait(lane.stream)
         home.append(lane)
-        nowhere = [0] * (len(lane.inputs) + len(lane.results))
+        nowhere = [0] * len(lane.inputs), [0] * len(lane.results)
 
         def launch(_: int) -> None:
             lane = home[-1]  # the one that a call takes
-            lane.launch(lane.stream, nowhere)
+            lane.launch(lane.stream, *nowhere)
             lane.wait(lane.stream)
 
         self.ways["bare graph"] = launch

@@ -1,6 +1,6 @@
 """Records work as a CUDA graph, and takes the race out of it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -51,32 +51,22 @@ class Arguments:
         self.address = self._pointers.ctypes.data
 
 
-class Place(NamedTuple):
-    """A word of the arguments that holds the address in `slot`, plus `offset`."""
-
-    word: int
-    slot: int
-    offset: int
-
-
 class KernelNode:
-    """A kernel in a replay, whose addresses can change between launches."""
+    """A kernel in a replay. Its `words` can change, and take effect through `update`."""
 
-    def __init__(
-        self, replay: Replay, node: Any, arguments: Arguments, places: Sequence[Place]
-    ) -> None:
-        self.places, self._arguments, self._words = places, arguments, arguments.words.data
+    def __init__(self, replay: Replay, node: Any, arguments: Arguments) -> None:
+        self._arguments, self.words = arguments, arguments.words.data
         params = check(driver.cuGraphKernelNodeGetParams(node))
         params.kernelParams, params.extra = arguments.address, 0
-        self._update = replay.handle, node, params
+        self.update = replay.handle, node, params  # for cuGraphExecKernelNodeSetParams
 
-    def point_at(self, addresses: Sequence[int] | Mapping[int, int]) -> None:
-        words, is_stale = self._words, False
-        for word, slot, offset in self.places:
-            if words[word] != (address := addresses[slot] + offset):
-                words[word], is_stale = address, True
-        if is_stale:
-            check(driver.cuGraphExecKernelNodeSetParams(*self._update))
+
+class Word(NamedTuple):
+    """The word at `place` in a kernel's arguments, which holds an address plus `offset`."""
+
+    node: KernelNode
+    place: int
+    offset: int = 0
 
 
 def _make_edges_plain(graph: Any) -> None:

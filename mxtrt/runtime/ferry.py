@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mxtrt.runtime.buffers import Buffer
-from mxtrt.runtime.capture import Arguments, KernelNode, Place, Replay
+from mxtrt.runtime.capture import Arguments, KernelNode, Replay, Word
 from mxtrt.runtime.cuda import check, driver
 
 TRIPS, _THREADS = 16, 256  # as in ferry.cu
@@ -17,9 +17,8 @@ _BLOCK_BYTES, _MOST_BLOCKS = 64 * _THREADS, 2048
 
 
 class Trip(NamedTuple):
-    """`slot` is the place of the caller's side among a call's addresses."""
+    """`limit` is the largest magnitude that raises no alarm, or 0 if the values are not watched."""
 
-    slot: int
     ours: Buffer
     limit: float
 
@@ -29,12 +28,11 @@ class Ferry:
 
     def __init__(self, function: Any, trips: Sequence[Trip], alarm: int, inward: bool) -> None:
         self._function, self._arguments, self._blocks = function, Arguments(_SPANS), 0
-        words, self._places = self._arguments.words, list[Place]()
+        words, self._count = self._arguments.words, len(trips)
         table = words.view(np.uint8)[:_TABLE_BYTES].view(_TRIP)
-        for index, (slot, ours, limit) in enumerate(trips):
+        for index, (ours, limit) in enumerate(trips):
             self._blocks += min(ours.nbytes // _BLOCK_BYTES + 1, _MOST_BLOCKS)
             table[index] = 0, ours.address, ours.nbytes, limit, self._blocks
-            self._places.append(Place(index * _TRIP.itemsize // 8, slot, 0))
         words[_TABLE_BYTES // 8 :] = alarm, inward
 
     def __call__(self, stream: Any) -> None:
@@ -44,6 +42,7 @@ class Ferry:
         if status == driver.CUstreamCaptureStatus.CU_STREAM_CAPTURE_STATUS_ACTIVE:
             (self._node,) = latest
 
-    def node_in(self, replay: Replay) -> KernelNode:
-        """`replay` must be of the last graph that this was recorded in."""
-        return KernelNode(replay, self._node, self._arguments, self._places)
+    def words_in(self, replay: Replay) -> list[Word]:
+        """Where each trip has the caller's address. `replay` must be of the last recording."""
+        node = KernelNode(replay, self._node, self._arguments)
+        return [Word(node, index * _TRIP.itemsize // 8) for index in range(self._count)]

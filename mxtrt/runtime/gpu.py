@@ -18,7 +18,7 @@ from mxtrt.runtime.devices import Gpu
 from mxtrt.runtime.engines import Engine
 from mxtrt.runtime.host import HostFunction, host_function
 from mxtrt.runtime.kernels import Kernels
-from mxtrt.runtime.lane import Lane, Loaded
+from mxtrt.runtime.lane import HANDED, Lane, Loaded
 from mxtrt.runtime.pool import MAX_SHAPES, LanePool
 from mxtrt.runtime.runner import Arrays, Overflow, Pending, Runner
 from mxtrt.shapes import Shapes
@@ -28,7 +28,7 @@ MAX_CALLS = 8  # at once; further threads wait their turn
 # their lanes are small. Large ones only push each other out of its cache.
 MIN_DEPTH, MAX_DEPTH, _OVERLAPPED_BYTES = 3, 6, 400 << 20
 CHUNKS_IN_FLIGHT = 4
-# These parts of the GPU's memory may go to a pipeline's lanes, and to a lane's next results.
+# These parts of the GPU's memory may go to a pipeline's lanes, and to results that a lane holds.
 _PIPELINE_SHARE, _SPARE_SHARE = 8, 64
 
 
@@ -141,9 +141,10 @@ class GpuRunner(Runner):
                         size = min(chunk, batch - start) * sample
                         check(driver.cuMemcpyDtoHAsync(target, source, size, lane.stream))
             finally:  # even after Ctrl-C, no copy may still be writing to the block
-                for lane, home in flying:
+                for lane, _ in flying:
                     overflowed |= lane.wait(lane.stream)
-                    home.append(lane)
+            for lane, home in flying:  # one that was interrupted may be half aimed
+                home.append(lane)
         if overflowed:
             raise Overflow(inputs)
         return [whole.within(block) for whole in wholes]
@@ -160,9 +161,9 @@ class GpuRunner(Runner):
             if place != (kind, stream):
                 reserved, targets = kind.reserve(lane.results, lane.result_bytes)
             try:
-                lane.launch(stream, sources + targets)
+                lane.launch(stream, sources, targets)
                 outputs = kind.views(reserved, lane.results)
-                self._prepare_next(lane, kind, stream, sources)
+                self._prepare_next(lane, kind, stream, outputs)
             finally:  # even after Ctrl-C, the GPU must be done with the caller's memory
                 overflowed = lane.wait(stream)
             home.append(lane)
@@ -170,17 +171,19 @@ class GpuRunner(Runner):
             raise Overflow(inputs)
         return outputs
 
-    def _prepare_next(self, lane: Lane, kind: Kind, stream: Any, sources: list[int]) -> None:
-        """Reserve the next call's results while the GPU works, if there is room."""
+    def _prepare_next(self, lane: Lane, kind: Kind, stream: Any, outputs: list[Any]) -> None:
+        """While the GPU works, free old results and reserve the next, if there is room."""
         lane.spare = None, None, []
         if lane.result_bytes > self._spare_bytes:
             return
+        if (1 + HANDED) * lane.result_bytes <= self._spare_bytes:
+            lane.handed.append(tuple(outputs))
         try:
             reserved, targets = kind.reserve(lane.results, lane.result_bytes)
         except Exception:  # each library has an error of its own for a full GPU
             return
         lane.spare = (kind, stream), reserved, targets
-        lane.aim(sources + targets)
+        lane.targets.aim(targets)
 
     def trace(self, inputs: Arrays) -> dict[str, np.ndarray]:
         with self._context:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,13 +14,14 @@ import numpy as np
 from mxtrt.errors import DeviceError
 from mxtrt.program import ENGINE, MXNET, SELECT, SUPPRESS, Program, Segment
 from mxtrt.runtime.buffers import Buffer, Pinned, lay_out
-from mxtrt.runtime.capture import KernelNode, Replay, record
+from mxtrt.runtime.capture import Replay, Word, record
 from mxtrt.runtime.cuda import Context, check, driver
+from mxtrt.runtime.ends import End, Ends
 from mxtrt.runtime.engines import Engine, Execution
 from mxtrt.runtime.ferry import TRIPS, Ferry, Trip
 from mxtrt.runtime.host import HostFunction
 from mxtrt.runtime.kernels import Kernels, Step
-from mxtrt.runtime.relocation import Relocation, shift_of
+from mxtrt.runtime.relocation import shift_of, words_to_change
 from mxtrt.runtime.staging import stage
 from mxtrt.shapes import Shape
 
@@ -31,6 +33,9 @@ FERRIED_INPUT_BYTES, FERRIED_RESULT_BYTES = 1 << 20, 1 << 16
 # From this size on, copying an array that is on the GPU takes longer than pointing the graph at it.
 # It must be above the ferried sizes, or the graph would work in host memory.
 RELOCATED_BYTES = 2 << 20
+# A lane holds on to so many calls' results on the GPU, so that it is the one to free them, while
+# it waits. A loop's variable keeps one call's results until the next has returned.
+HANDED = 2
 
 
 @dataclass(frozen=True)
@@ -86,15 +91,21 @@ class Lane:
         self.input_types = [buffer.dtype for buffer in self.inputs]
         # Memory for the next results on the GPU: its kind and stream, and what reserve() gave.
         self.spare: tuple[Any, Any, list[int]] = None, None, []
+        self.handed: deque[Any] = deque(maxlen=HANDED)
 
         scratch_bytes = max((e.scratch_bytes for e in self._executions.values()), default=0)
         self._scratch = self._context.allocate(self, scratch_bytes)
         self._bind(self.tensors)
         self.nbytes = size + scratch_bytes
-        self._relocation: Relocation | None = None
-        self._ferry_nodes: list[KernelNode] = []
-        self._addresses = [0] * len(self._ends)
-        self._steps = self._record()
+        self._ferried: list[Word] = []  # by slot, as the next
+        self._in_place: dict[int, list[Word]] = {}
+        trips, count = list(map(self._trip, self._ends)), len(self.inputs)
+        self._steps = self._record(trips[:count], trips[count:])
+        ends = [
+            End(trip.ours.address, bool(trip.limit), word, self._in_place.get(slot, ()))
+            for slot, (trip, word) in enumerate(zip(trips, self._ferried))
+        ]
+        self._sources, self.targets = Ends(ends[:count]), Ends(ends[count:])
         self.landing: np.ndarray | None = None  # where small results arrive by themselves
         if self.result_bytes <= FERRIED_RESULT_BYTES:
             self._landing = Pinned(self._context, self.result_bytes)
@@ -121,22 +132,15 @@ class Lane:
             if not is_small:
                 target = self.inputs[index].address
                 check(driver.cuMemcpyHtoDAsync(target, pinned.address, part.nbytes, self.stream))
-        addresses += [self._landing.mapped + b.address if land else 0 for b in self.results]
-        self.launch(self.stream, addresses)
+        targets = [self._landing.mapped + b.address if land else 0 for b in self.results]
+        self.launch(self.stream, addresses, targets)
 
-    def launch(self, stream: Any, addresses: list[int]) -> None:
-        """Run with the inputs, then the outputs, at `addresses`. A 0 leaves one in its buffer."""
-        self.aim(addresses)
+    def launch(self, stream: Any, sources: list[int], targets: list[int]) -> None:
+        """Run from inputs to outputs at these addresses. A 0 stands for the lane's own buffer."""
+        self._sources.aim(sources)
+        self.targets.aim(targets)
         for step in self._steps:
             step(stream)
-
-    def aim(self, addresses: list[int]) -> None:
-        """Prepare a launch with `addresses`. One that is under way is not affected."""
-        if addresses != self._addresses:
-            self._addresses = addresses
-            marked = self._relocation.move(addresses) if self._relocation else addresses
-            for node in self._ferry_nodes:
-                node.point_at(marked)
 
     def wait(self, stream: Any) -> bool:
         """Wait for the work so far. True if an fp16 program raised the alarm during it."""
@@ -150,15 +154,14 @@ class Lane:
         buffer = self.tensors[name]
         return self._context.read(buffer.address, buffer.shape, buffer.dtype, self.stream)
 
-    def _record(self) -> list[Step]:
+    def _record(self, inward: list[Trip], outward: list[Trip]) -> list[Step]:
         """One CUDA graph for each run of segments that can be captured; the rest as they are."""
         marked = [
             (self._is_capturable(index, segment), step)
             for index, segment in enumerate(self.loaded.program.segments)
             for step in self._steps_of(index, segment)
         ]
-        slots, count = range(len(self._ends)), len(self.inputs)
-        marked = self._ferries(slots[:count], True) + marked + self._ferries(slots[count:], False)
+        marked = self._ferries(inward, True) + marked + self._ferries(outward, False)
         steps: list[Step] = []
         for capturable, group in groupby(marked, lambda pair: pair[0]):
             run = [step for _, step in group]
@@ -179,10 +182,11 @@ class Lane:
             shifted = record(context, self, run, self.stream)  # it is never launched
             self._bind(self.tensors)
         replay = Replay(context, self, record(context, self, run, self.stream), self.loaded.races)
-        self._ferry_nodes += [step.node_in(replay) for step in run if isinstance(step, Ferry)]
+        for step in run:
+            self._ferried += step.words_in(replay) if isinstance(step, Ferry) else []
         if movable:
             homes = {slot: buffer.address for slot, buffer in movable.items()}
-            self._relocation = Relocation(replay, shifted, homes)
+            self._in_place = words_to_change(replay, shifted, homes)
         return replay
 
     def _movable(self) -> dict[int, Buffer]:
@@ -231,13 +235,12 @@ class Lane:
 
         return [on_host]
 
-    def _ferries(self, slots: range, inward: bool) -> list[tuple[bool, Step]]:
-        program, trips = self.loaded.program, []
-        limits = dict.fromkeys(program.outputs, _FINITE) | self.loaded.limits
-        for slot in slots:
-            name = self._ends[slot]
-            is_watched = program.uses_fp16 and self.tensors[name].dtype == _FLOAT
-            trips.append(Trip(slot, self.tensors[name], limits.get(name, 0) if is_watched else 0))
+    def _trip(self, name: str) -> Trip:
+        program, buffer = self.loaded.program, self.tensors[name]
+        limit = self.loaded.limits.get(name, _FINITE if name in program.outputs else 0)
+        return Trip(buffer, limit if program.uses_fp16 and buffer.dtype == _FLOAT else 0)
+
+    def _ferries(self, trips: list[Trip], inward: bool) -> list[tuple[bool, Step]]:
         function = self.loaded.kernels.function("ferry", "ferry")
         return [
             (True, Ferry(function, trips[first : first + TRIPS], self._alarm.mapped, inward))

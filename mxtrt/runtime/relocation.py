@@ -6,13 +6,13 @@ the second time with each tensor shifted by an amount of its own, and the two ar
 
 import ctypes
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from mxtrt.runtime.buffers import ALIGNMENT
-from mxtrt.runtime.capture import Arguments, KernelNode, Place, Replay
+from mxtrt.runtime.capture import Arguments, KernelNode, Replay, Word
 from mxtrt.runtime.cuda import check, driver
 
 
@@ -21,43 +21,29 @@ def shift_of(slot: int) -> int:
     return ALIGNMENT * (slot + 1)
 
 
-class Relocation:
+def words_to_change(
+    replay: Replay, shifted: Any, homes: Mapping[int, int]
+) -> dict[int, list[Word]]:
     """`homes` maps a slot to the address of its tensor in `replay`; `shifted` is the other graph.
 
-    Unless the shifts explain every difference between the two graphs, nothing is ever moved.
+    Unless the shifts explain every difference between the two graphs, nothing may be moved.
     """
-
-    def __init__(self, replay: Replay, shifted: Any, homes: Mapping[int, int]) -> None:
-        self._nodes = _nodes_to_change(replay, shifted, homes)
-        self._homes = {slot: homes[slot] for node in self._nodes for _, slot, _ in node.places}
-
-    def move(self, addresses: Sequence[int]) -> list[int]:
-        """Returns `addresses`, with those negated that the graph now uses in place."""
-        marked, chosen = list(addresses), self._homes.copy()
-        for slot in chosen:
-            if addresses[slot] and not addresses[slot] % ALIGNMENT:
-                chosen[slot], marked[slot] = addresses[slot], -addresses[slot]
-        for node in self._nodes:
-            node.point_at(chosen)
-        return marked
-
-
-def _nodes_to_change(replay: Replay, shifted: Any, homes: Mapping[int, int]) -> list[KernelNode]:
     nodes, twins = _nodes_of(replay.graph), _nodes_of(shifted)
     if len(nodes) != len(twins):
-        return []
-    slots, found = {shift_of(slot): slot for slot in homes}, []
+        return {}
+    slots, found = {shift_of(slot): slot for slot in homes}, dict[int, list[Word]]()
     for node, twin in zip(nodes, twins):
         ours, theirs = _read(node), _read(twin)
         if ours is None or theirs is None or ours[0] != theirs[0]:
-            return []
-        words, others, places = ours[1].words, theirs[1].words, []
-        for index in np.flatnonzero(words != others).tolist():
-            if (slot := slots.get(int(others[index]) - int(words[index]))) is None:
-                return []
-            places.append(Place(index, slot, int(words[index]) - homes[slot]))
-        if places:
-            found.append(KernelNode(replay, node, ours[1], places))
+            return {}
+        words, others = ours[1].words, theirs[1].words
+        if not (places := np.flatnonzero(words != others).tolist()):
+            continue
+        kernel = KernelNode(replay, node, ours[1])
+        for place in places:
+            if (slot := slots.get(int(others[place]) - int(words[place]))) is None:
+                return {}
+            found.setdefault(slot, []).append(Word(kernel, place, int(words[place]) - homes[slot]))
     return found
 
 

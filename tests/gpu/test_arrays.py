@@ -1,6 +1,7 @@
 """GPU arrays in and out."""
 
 import gc
+import weakref
 
 import numpy as np
 import pytest
@@ -145,6 +146,16 @@ def test_addresses_that_recur_get_the_same_results_as_new_ones(torch, all_are_la
         x = nets.noise(*SHAPE, seed=turn)
         given = buffers[turn % (2 + turn // 40 * 4)].copy_(torch.from_numpy(x))
         assert_equal([output.cpu() for output in model(given)], model(x))
+
+
+def test_results_that_the_caller_drops_are_freed_within_two_calls(torch):
+    x = torch.randn(SHAPE, device="cuda")
+    with mxtrt.accelerate(nets.small_cnn(), verify=False) as model:
+        first = weakref.ref(model(x)[0])
+        model(x)
+        last = weakref.ref(model(x)[0])
+        assert first() is None
+    assert last() is None
 
 
 def test_a_call_needs_room_for_its_own_results_only(torch):
