@@ -10,7 +10,7 @@ from mxtrt.engine.device import current_capability
 from mxtrt.engine.library import HOPPER, is_rtx
 from mxtrt.errors import Blocker, MxtrtError
 from mxtrt.export import primitives, serialize
-from mxtrt.export.corners import buffer_ranges, may_shrink_to_one_pixel
+from mxtrt.export.corners import buffer_ranges, least_above_one_pixel
 from mxtrt.export.partition import Part, partition
 from mxtrt.export.precision import to_half
 from mxtrt.export.products import split_products
@@ -21,11 +21,9 @@ from mxtrt.graph.params import dump_params
 from mxtrt.graph.symbol_json import dump_symbol
 from mxtrt.ops.lower import Extents, extents_of, lower
 from mxtrt.program import BF16X3, ENGINE, MXNET, ONNX, TF32, Program, Segment
-from mxtrt.rewrite import GRAPH_PASSES, NETWORK_PASSES, apply
+from mxtrt.rewrite import GRAPH_PASSES, HOPPER_PASSES, NETWORK_PASSES, apply
 from mxtrt.rewrite.expand_prelu import expand_prelu
 from mxtrt.rewrite.keep_convolutions import keep_convolutions
-from mxtrt.rewrite.transpose_convolutions import transpose_convolutions
-from mxtrt.rewrite.unfold_strides import unfold_strides
 from mxtrt.shapes import Ranges, Shape
 
 # Makes the plan for one engine from its ONNX, its inputs' ranges and a label for messages.
@@ -80,7 +78,7 @@ def plan_builder(
             if products != TF32:
                 network = split_products(network, products == BF16X3)
             if current_capability() == HOPPER:
-                network = transpose_convolutions(unfold_strides(network))
+                network = apply(HOPPER_PASSES, network)[0]
             network = expand_prelu(keep_convolutions(network))
         with serialize.as_source(network) as source:
             return build_plan(
@@ -121,7 +119,7 @@ def _segment(part: Part, ranges: Ranges, build: PlanBuilder | None) -> Segment:
         label = f"the engine for {', '.join(network.outputs)}"[:80]
         ranges = {name: ranges[name] for name in network.inputs}
         if not all(limits.is_static for limits in ranges.values()):
-            attrs["specialise"] = not may_shrink_to_one_pixel(network, ranges)
+            attrs["specialise_from"] = least_above_one_pixel(network, ranges)
         return Segment(ENGINE, *names, attrs, build(network, ranges, label))
     if op.kind != MXNET:
         portable = b"" if build else serialize.to_bytes(primitives.portable(network.detached()))

@@ -23,12 +23,26 @@ def buffer_ranges(parts: list[Part], ranges: Ranges) -> Ranges:
     return found | ranges
 
 
-def may_shrink_to_one_pixel(network: Network, ranges: Ranges) -> bool:
-    """Whether a layer's result can be as small as its bias: one pixel, or one row, in all."""
+def least_above_one_pixel(network: Network, ranges: Ranges) -> dict[str, Shape] | None:
+    """Input shapes from which on no layer's result is as small as its bias: one pixel or row.
+
+    Those are the ranges' least or, as with a classifier, the same with a batch of two.
+    """
+    for batch in 1, 2:
+        least = {
+            name: (*(min(max(n, batch), top) for n, top in zip(low[:1], high)), *low[1:])
+            for name, (low, _, high) in ranges.items()
+        }
+        if not _has_one_pixel(network, least):
+            return least
+    return None
+
+
+def _has_one_pixel(network: Network, shapes: Mapping[str, Shape]) -> bool:
     if not any(op.kind in HEAVY for op in network.ops):
         return False
     try:
-        smallest = _at_sizes(network, {name: limits.min for name, limits in ranges.items()})
+        smallest = _at_sizes(network, shapes)
     except ValueError:  # it cannot take so little, and the least that it takes is unknown
         return True
     return any(_is_one_pixel(op) for op in smallest.ops if op.kind in HEAVY)

@@ -5,14 +5,19 @@ from typing import TypeVar
 
 from mxtrt.export.values import Network
 from mxtrt.graph.core import Graph
+from mxtrt.rewrite.flatten_pixels import flatten_pixels
 from mxtrt.rewrite.fold_input_scales import fold_input_scales
 from mxtrt.rewrite.fold_scales import fold_scales
 from mxtrt.rewrite.fold_stride import fold_stride
 from mxtrt.rewrite.keep_rounding import keep_rounding
+from mxtrt.rewrite.merge_branches import merge_branches
 from mxtrt.rewrite.merge_heads import merge_heads
 from mxtrt.rewrite.select_first import select_first
 from mxtrt.rewrite.stop_early import stop_early
+from mxtrt.rewrite.transpose_convolutions import transpose_convolutions
+from mxtrt.rewrite.unfold_strides import unfold_strides
 from mxtrt.rewrite.widen_channels import widen_channels
+from mxtrt.rewrite.widen_groups import widen_groups
 
 T = TypeVar("T")
 
@@ -25,6 +30,14 @@ NETWORK_PASSES: list[Callable[[Network], Network]] = [
     merge_heads,
     widen_channels,
     keep_rounding,
+]
+# For each engine that TensorRT-RTX builds on Hopper, once its precision is set.
+HOPPER_PASSES: list[Callable[[Network], Network]] = [
+    merge_branches,
+    widen_groups,
+    flatten_pixels,
+    unfold_strides,
+    transpose_convolutions,
 ]
 
 

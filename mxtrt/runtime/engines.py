@@ -1,31 +1,30 @@
-"""TensorRT engines on a GPU, and their execution contexts."""
+"""TensorRT engines on a GPU, and their executions at one set of shapes."""
 
 import copy
 import re
-from collections import deque
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from mxtrt.engine.cache import Cache, content_key
-from mxtrt.engine.library import collected_errors, describe, explain, tensorrt
+from mxtrt.engine.cache import Cache
+from mxtrt.engine.library import collected_errors, explain, tensorrt
 from mxtrt.engine.plans import load_plan
 from mxtrt.errors import DeviceError, InputError
 from mxtrt.program import Blob
 from mxtrt.runtime.buffers import Buffer
+from mxtrt.runtime.contexts import Contexts
 from mxtrt.runtime.cuda import OUT_OF_MEMORY
-from mxtrt.shapes import ShapeRange
+from mxtrt.shapes import Shape, ShapeRange
 
 _DTYPES = {"FLOAT": "float32", "HALF": "float16"}  # NumPy spells the others as TensorRT does
-_MAX_KERNEL_BYTES = 32 << 20  # thirty shapes of a ResNet-50; a larger store is started afresh
 
 
 class Engine:
     """A loaded plan. Threads share it, and each makes its own `Execution`.
 
-    With `specialise`, TensorRT-RTX compiles faster kernels for each shape of a range. That is safe
-    only where no layer's result is ever one pixel: a kernel made for that misreads its bias at
+    TensorRT-RTX specialises kernels for inputs that are no smaller than `specialise_from`. That is
+    safe only where no layer's result is one pixel: a kernel made for that misreads its bias at
     every later shape, for which it is used again.
     """
 
@@ -35,38 +34,29 @@ class Engine:
         cache: Cache,
         key: str,
         label: str = "the engine",
-        specialise: bool = False,
+        specialise_from: Mapping[str, Shape] | None = None,
     ) -> None:
-        trt, self._strategy = tensorrt(), "EAGER" if specialise else "NONE"
-        # Contexts are used again, since TensorRT-RTX 1.4 loses host memory for each that it makes.
-        self.idle_contexts: deque[Any] = deque()
+        trt, self._specialise_from = tensorrt(), specialise_from or {}
         self.handle = engine = load_plan(plan, label)
         names = [engine.get_tensor_name(i) for i in range(engine.num_io_tensors)]
         self.inputs = [n for n in names if engine.get_tensor_mode(n) == trt.TensorIOMode.INPUT]
         self.outputs = [name for name in names if name not in self.inputs]
         self.dtypes = {name: self._dtype(name) for name in names}
-        self._cache, self._key = cache, content_key("kernels", self._strategy, describe(), key)
-        self._kernels: Blob
-        stored = cache.get(self._key)
-        kernels = stored[1]["kernels"] if stored else b""
-        self._configure(kernels if len(kernels) <= _MAX_KERNEL_BYTES else b"")
-
-    def __del__(self) -> None:
-        self.idle_contexts.clear()  # before the runtime cache, which they use
+        self._cache, self._key, self._contexts = cache, key, dict[bool, Contexts]()
 
     def renewed(self, forget: bool) -> "Engine":
-        """The same engine without the memory that compiling took, or even without the kernels."""
         twin = copy.copy(self)
-        twin.idle_contexts = deque()
-        twin._configure(b"" if forget else self._kernels)
+        twin._contexts = {key: old.renewed(forget) for key, old in self._contexts.items()}
         return twin
 
-    def take_context(self) -> Any:
-        """None if TensorRT cannot make one."""
-        try:
-            return self.idle_contexts.pop()
-        except IndexError:
-            return self.handle.create_execution_context(*[self.config] if self.config else [])
+    def contexts_for(self, tensors: Mapping[str, Buffer]) -> Contexts:
+        specialise = bool(self._specialise_from) and all(
+            np.greater_equal(tensors[name].shape, least).all()
+            for name, least in self._specialise_from.items()
+        )
+        if specialise not in self._contexts:
+            self._contexts[specialise] = Contexts(self.handle, self._cache, self._key, specialise)
+        return self._contexts[specialise]
 
     def range_of(self, name: str) -> ShapeRange:
         shape = tuple(self.handle.get_tensor_shape(name))
@@ -75,28 +65,8 @@ class Engine:
         return ShapeRange(*map(tuple, self.handle.get_tensor_profile_shape(name, 0)))
 
     def store_compiled(self) -> None:
-        """Keep what TensorRT-RTX has compiled so far for the next process."""
-        kernels = bytes(self._compiled.serialize()) if self._compiled else b""
-        if len(kernels) != len(self._kernels):
-            self._kernels = kernels
-            self._cache.put(self._key, {}, {"kernels": kernels})
-
-    def _configure(self, kernels: Blob) -> None:
-        """`kernels` is what TensorRT-RTX has compiled before."""
-        trt, self._compiled, self._kernels = tensorrt(), None, kernels
-        # Where there is a runtime configuration, a lane's engines can share their scratch memory.
-        make_config: Any = getattr(self.handle, "create_runtime_config", lambda: None)
-        self.config = make_config()
-        if self.config:
-            by_caller = trt.ExecutionContextAllocationStrategy.USER_MANAGED
-            self.config.set_execution_context_allocation_strategy(by_caller)
-        if hasattr(self.config, "create_runtime_cache"):  # TensorRT-RTX compiles as it runs
-            strategy = getattr(trt.DynamicShapesKernelSpecializationStrategy, self._strategy)
-            self.config.dynamic_shapes_kernel_specialization_strategy = strategy
-            self._compiled = self.config.create_runtime_cache()
-            if self._kernels:
-                self._compiled.deserialize(self._kernels)
-            self.config.set_runtime_cache(self._compiled)
+        for contexts in self._contexts.values():
+            contexts.store_compiled()
 
     def _dtype(self, name: str) -> np.dtype:
         engine, trt = self.handle, tensorrt()
@@ -117,10 +87,10 @@ class Execution:
     """An execution context, fixed to one set of input shapes."""
 
     def __init__(self, engine: Engine, tensors: Mapping[str, Buffer]) -> None:
-        self._engine = engine
         self._context: Any = None
+        self._engine, self._home = engine, engine.contexts_for(tensors)
         with collected_errors() as errors:
-            self._context = context = engine.take_context()
+            self._context = context = self._home.take()
             if context is None:
                 raise _failure("make an execution context", errors)
             for name in engine.inputs:
@@ -140,17 +110,18 @@ class Execution:
                     f"the size of the engine's output {name!r} depends on the data, which mxtrt "
                     "cannot run; pad it to a fixed size in the ONNX graph"
                 )
-        self.scratch_bytes = context.update_device_memory_size_for_shapes() if engine.config else 0
+        is_ours = self._home.config
+        self.scratch_bytes = context.update_device_memory_size_for_shapes() if is_ours else 0
 
     def __del__(self) -> None:
         if self._context is not None:
-            self._engine.idle_contexts.append(self._context)
+            self._home.idle.append(self._context)
             self._context = None
 
     def bind(self, tensors: Mapping[str, Buffer], scratch: int) -> None:
         for name in self._engine.dtypes:
             self._context.set_tensor_address(name, tensors[name].address)
-        if self._engine.config:
+        if self._home.config:
             self._context.set_device_memory(scratch, self.scratch_bytes)
 
     def is_capturable(self, stream: Any) -> bool:

@@ -209,6 +209,6 @@ class GpuRunner(Runner):
 
 def _load(segment: Segment, cache: Cache, key: str) -> Engine | HostFunction | None:
     if segment.kind == ENGINE:
-        specialise = segment.attrs.get("specialise", False)
-        return Engine(segment.payload, cache, key, specialise=specialise)
+        least = segment.attrs.get("specialise_from")
+        return Engine(segment.payload, cache, key, specialise_from=least)
     return host_function(segment) if segment.kind == MXNET else None

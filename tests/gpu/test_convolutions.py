@@ -1,10 +1,19 @@
 """Convolutions take other forms on the way to TensorRT-RTX, and must give the same."""
 
+from functools import partial
+
 import pytest
 
 import mxtrt
 from tests.support import nets
-from tests.support.convolutions import side_by_side, with_sequels
+from tests.support.convolutions import (
+    context_module,
+    grouped,
+    joined_and_resized,
+    side_by_side,
+    thin_branches,
+    with_sequels,
+)
 from tests.support.nets import LIMITS
 
 pytestmark = pytest.mark.gpu
@@ -30,9 +39,41 @@ def test_a_first_result_of_one_pixel_does_not_spoil_later_ones(usual, kept_shape
     graph = with_sequels(16)
     shapes = {"data": ((1, min(usual, 2), 5), 16, (1, usual, 40), (1, usual, 40))}
     model = mxtrt.accelerate(graph, shapes=shapes, precision="fp16", verify=False, cache=False)
-    for batch, side in (1, 1), (1, 5), (3, 9), (2, 1):
+    for batch, side in (1, 1), (1, 5), (3, 9), (2, 1), (5, 4), (1, 3):
         x = nets.noise(batch, 16, side, side)
         nets.assert_close(model(x), nets.expected(graph, data=x), LIMITS[GPU, "fp16"])
+
+
+BLOCKS = {
+    "context 32": (32, context_module),
+    "context 64": (64, context_module),
+    "context 128": (128, context_module),
+    "tree": (16, partial(thin_branches, 16, inner_relu=False)),
+    "rectified tree": (19, partial(thin_branches, 19, inner_relu=True)),
+    "groups of 4": (128, lambda _: grouped(32, 4)),
+    "strided groups": (128, lambda _: grouped(8, 16, 2)),
+    "joins": (64, joined_and_resized),
+}
+
+
+@pytest.mark.parametrize("is_ranged", [False, True], ids=["one", "range"])
+@pytest.mark.parametrize("name", BLOCKS)
+def test_blocks_that_change_their_form(name, is_ranged):
+    channels, make = BLOCKS[name]
+    shapes = {"data": ((1, 2, 5), channels, (1, 16, 80), (1, 16, 80))} if is_ranged else None
+    graph = make(channels)
+    model = mxtrt.accelerate(graph, shapes=shapes, precision="fp16", verify=False, cache=False)
+    for batch, height, width in (2, 1, 1), (1, 3, 2), (5, 44, 37):
+        x = nets.noise(batch, channels, height, width)
+        nets.assert_close(model.forward(data=x), nets.expected(graph, data=x), LIMITS[GPU, "fp16"])
+
+
+@pytest.mark.parametrize("name", ["groups of 4", "joins"])
+def test_blocks_that_change_their_form_in_fp32(name):
+    channels, make = BLOCKS[name]
+    graph, x = make(channels), nets.noise(3, channels, 20, 17)
+    model = mxtrt.accelerate(graph, shapes={"data": ((1, 4), *x.shape[1:])}, verify=False)
+    nets.assert_close(model(x), nets.expected(graph, data=x), LIMITS[GPU, "fp32"])
 
 
 @pytest.mark.parametrize("batch", [1, 6])

@@ -74,7 +74,7 @@ def growth_over_50_contexts():
     (engine,), used = model._routes.current.latest.runner.lanes.loaded.engines, []
     with context(0):
         for _ in range(55):
-            engine.handle.create_execution_context(*[engine.config] if engine.config else [])
+            engine.contexts_for({}).take()
             used.append(heap())
     print(used[-1] - used[4])
     return used[-1] - used[4]

@@ -11,16 +11,11 @@ from hypothesis import strategies as st
 from mxtrt.compiler import assemble, convert, is_per_sample
 from mxtrt.graph.core import variable
 from mxtrt.graph.symbol_json import parse_symbol
-from mxtrt.rewrite.expand_prelu import expand_prelu
-from mxtrt.rewrite.keep_convolutions import keep_convolutions
 from mxtrt.rewrite.select_first import select_first
-from mxtrt.rewrite.transpose_convolutions import transpose_convolutions
-from mxtrt.rewrite.unfold_strides import unfold_strides
 from mxtrt.runtime.cpu import CpuRunner
 from mxtrt.shapes import parse_shapes
 from tests.ops.harness import assert_same
 from tests.support import nets
-from tests.support.convolutions import side_by_side, with_sequels
 from tests.support.gluoncv import seeded_model
 from tests.support.nets import expected, noise
 
@@ -131,81 +126,6 @@ def test_only_inexact_products_before_a_step_keep_their_rounding(op, scalar, las
     net, x = nets.Net(), np.append(np.arange(-500, 500), [np.nan, np.inf, -np.inf]).astype("f4")
     graph = net.graph(net(last, net("_plus_scalar", net(op, DATA, scalar=scalar), scalar=3)))
     assert rewritten(graph, x)[0]["Where"] == guards
-
-
-def test_wide_pointwise_convolutions_over_a_range_are_dilated_to_no_effect():
-    net, x = nets.Net(), noise(1, 256, 5, 6)
-    wide = net("relu", net.conv(net("relu", net.conv(DATA, 256, 256, 1)), 256, 256, 1, pad=(1, 0)))
-    graph = net.graph(net.conv(net("relu", net.conv(wide, 256, 256)), 256, 8, 1))
-    fixed = convert(graph, parse_shapes({"data": x.shape})).network
-    assert keep_convolutions(fixed) is fixed
-    converted = convert(graph, parse_shapes({"data": ((1, 2), *x.shape[1:])}))
-    network = keep_convolutions(converted.network)
-    dilations = [max(op.attrs.get("dilations", [1])) for op in network.ops if op.kind == "Conv"]
-    assert dilations == [2, 2, 1, 1]
-    outputs = CpuRunner(assemble(replace(converted, network=network), None)).run([x])
-    assert_same(outputs, expected(graph, data=x), 2e-5)
-
-
-def in_rtx_forms(graph, x):
-    """How many ops of each kind the passes for Hopper leave, once the outputs agree."""
-    converted = convert(graph, parse_shapes({"data": ((1, 3), x.shape[1], *[(4, 20)] * 2)}))
-    network = expand_prelu(transpose_convolutions(unfold_strides(converted.network)))
-    outputs = CpuRunner(assemble(replace(converted, network=network), None), transient=True).run(
-        [x]
-    )
-    assert_same(outputs, expected(graph, data=x), 2e-5)
-    return Counter(op.kind for op in network.ops)
-
-
-@given(st.integers(0, 999), st.sampled_from([16, 40, 256]), st.integers(4, 9), st.integers(4, 9))
-def test_other_forms_of_a_convolution_give_the_same(seed, channels, height, width):
-    graph = side_by_side(seed, channels, 4, 4)
-    assert not in_rtx_forms(graph, noise(2, channels, height, width))["PRelu"]
-
-
-@pytest.mark.parametrize(
-    ("channels", "stride", "kind", "count"),
-    [
-        (32, 1, "ConvTranspose", 1),
-        (20, 1, "ConvTranspose", 0),
-        (256, 2, "Slice", 9),
-        (32, 2, "Slice", 0),
-    ],
-)
-def test_a_convolution_changes_its_form_where_that_gains(channels, stride, kind, count):
-    net = nets.Net()
-    graph = net.graph(net("relu", net.conv(DATA, channels, 32, stride=(stride, stride))))
-    assert in_rtx_forms(graph, noise(1, channels, 7, 8))[kind] == count
-
-
-def test_no_convolution_is_transposed_before_an_operand_that_broadcasts():
-    assert in_rtx_forms(with_sequels(16), noise(2, 16, 7, 8))["ConvTranspose"] == 2
-
-
-@pytest.mark.parametrize(
-    ("batch", "height", "pooled", "specialised"),
-    [
-        (1, (2, 9), False, False),
-        (1, (3, 9), False, True),
-        ((2, 4), 2, False, True),
-        ((1, 4), 9, False, True),
-        ((1, 4), 9, True, False),
-        (1, (3, 9), True, False),
-        ((2, 4), 9, True, True),
-    ],
-)
-def test_no_engine_is_specialised_whose_layers_can_shrink_to_one_pixel(
-    batch, height, pooled, specialised
-):
-    net = nets.Net()
-    x = net.conv(DATA, 8, 8, stride=(2, 2))
-    if pooled:
-        x = net("Pooling", x, global_pool=True, kernel=(1, 1))
-        x = net("FullyConnected", x, net.normal(5, 8), net.normal(5), num_hidden=5)
-    converted = convert(net.graph(x), parse_shapes({"data": (batch, 8, height, 2)}))
-    (segment,) = assemble(converted, lambda *_: b"").segments
-    assert segment.attrs["specialise"] == specialised
 
 
 @pytest.mark.parametrize(

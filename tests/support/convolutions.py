@@ -66,3 +66,70 @@ def with_sequels(channels, side=None):
         results.append(prelu(net("broadcast_add", conv(), net.normal(1, channels, side, side))))
     # A layer after each keeps it in fp16, as in the midst of a network.
     return net.graph(*(conv(result, 1) for result in results))
+
+
+def thin_branches(seed, channels, inner_relu):
+    """A random tree of thin convolutions, of which the leaves and some others are concatenated."""
+    net, source = nets.Net(seed), variable("data")
+    layers, read = [], set()
+    for index in range(net.rng.integers(2, 6)):
+        parent = net.rng.integers(-1, index) if index > 1 else -1
+        x, width = (source, channels) if parent < 0 else layers[parent][1:]
+        filters = int(net.rng.choice([3, 8, 12]))
+        result = net.conv(x, width, filters)
+        layers.append((result, net("relu", result), filters))
+        read.add(parent)
+    order = net.rng.permutation(len(layers))
+    ends = [layers[i] for i in order if i not in read or (inner_relu and i % 2)]
+    joined = net("Concat", *(end[inner_relu] for end in ends), dim=1, num_args=len(ends))
+    joined = joined if inner_relu else net("relu", joined)
+    return net.graph(net.conv(joined, sum(end[2] for end in ends), 8, 1))
+
+
+def context_module(channels, spoil=None):
+    """RetinaFace's, after a depthwise convolution. `spoil` names one way in which it differs."""
+    net = nets.Net()
+    weights = net.normal(channels, 1, 3, 3, scale=0.3), net.normal(channels)
+    apart = {"num_group": channels, "num_filter": channels, "kernel": (3, 3), "pad": (1, 1)}
+    x = net("relu", net("Convolution", variable("data"), *weights, **apart))
+    slope = {"act_type": "leaky", "slope": 0.1}
+    inner = net.conv(x, channels, 16)
+    inner = net("LeakyReLU", inner, **slope) if spoil == "leaky" else net("relu", inner)
+    geometry = {"dilate": (2, 2), "pad": (2, 2)} if spoil == "dilated" else {}
+    width = 40 if spoil == "wide" else 32
+    parts = [
+        net.conv(x, channels, width),
+        net.conv(inner, 16, 16, **geometry),
+        net.conv(net("relu", net.conv(inner, 16, 16)), 16, 16),
+    ]
+    joined = net("Concat", *parts, dim=1, num_args=3)
+    head = net.conv(joined if spoil == "signed" else net("relu", joined), width + 32, 8, 1)
+    return net.graph(head, *[inner] * (spoil == "shared"))
+
+
+def grouped(groups, width, stride=1):
+    """A ResNeXt's layer, then a squeeze-and-excitation gate and a classifier of half a million."""
+    net, channels = nets.Net(), groups * width
+    weights = net.normal(channels, width, 3, 3, scale=(9 * width) ** -0.5), net.normal(channels)
+    geometry = {"kernel": (3, 3), "pad": (1, 1), "stride": (stride, stride)}
+    x = variable("data")
+    x = net(
+        "relu", net("Convolution", x, *weights, num_group=groups, num_filter=channels, **geometry)
+    )
+    pool = {"global_pool": True, "pool_type": "avg", "kernel": (1, 1)}
+    gate = net("relu", net.conv(net("Pooling", x, **pool), channels, 8, 1))
+    x = net("broadcast_mul", x, net("sigmoid", net.conv(gate, 8, channels, 1)))
+    features = net("relu", net.conv(x, channels, 528, 1))
+    return net.graph(features, net.conv(net("Pooling", features, **pool), 528, 1000, 1))
+
+
+def joined_and_resized(channels):
+    """Convolutions before a concatenation, as in an Inception, and before an upsampling."""
+    net, x = nets.Net(), variable("data")
+
+    def layer(kernel):
+        return net("relu", net.conv(x, channels, channels, kernel))
+
+    joined = net("Concat", layer(1), layer(3), dim=1, num_args=2)
+    larger = net("UpSampling", layer(3), scale=2, sample_type="nearest", num_args=1)
+    return net.graph(net.conv(joined, 2 * channels, 8, 1), net.conv(larger, channels, 8, 1))

@@ -1,0 +1,156 @@
+"""The forms that layers take on the way to TensorRT-RTX keep MXNet's answers."""
+
+from collections import Counter
+from dataclasses import replace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from mxtrt.compiler import assemble, convert
+from mxtrt.graph.core import variable
+from mxtrt.rewrite import HOPPER_PASSES, apply
+from mxtrt.rewrite.expand_prelu import expand_prelu
+from mxtrt.rewrite.keep_convolutions import keep_convolutions
+from mxtrt.runtime.cpu import CpuRunner
+from mxtrt.shapes import parse_shapes
+from tests.ops.harness import assert_same
+from tests.support import nets
+from tests.support.convolutions import (
+    context_module,
+    grouped,
+    joined_and_resized,
+    side_by_side,
+    thin_branches,
+    with_sequels,
+)
+from tests.support.nets import expected, noise
+
+DATA = variable("data")
+
+
+def test_wide_pointwise_convolutions_over_a_range_are_dilated_to_no_effect():
+    net, x = nets.Net(), noise(1, 256, 5, 6)
+    wide = net("relu", net.conv(net("relu", net.conv(DATA, 256, 256, 1)), 256, 256, 1, pad=(1, 0)))
+    graph = net.graph(net.conv(net("relu", net.conv(wide, 256, 256)), 256, 8, 1))
+    fixed = convert(graph, parse_shapes({"data": x.shape})).network
+    assert keep_convolutions(fixed) is fixed
+    converted = convert(graph, parse_shapes({"data": ((1, 2), *x.shape[1:])}))
+    network = keep_convolutions(converted.network)
+    dilations = [max(op.attrs.get("dilations", [1])) for op in network.ops if op.kind == "Conv"]
+    assert dilations == [2, 2, 1, 1]
+    outputs = CpuRunner(assemble(replace(converted, network=network), None)).run([x])
+    assert_same(outputs, expected(graph, data=x), 2e-5)
+
+
+def in_rtx_forms(graph, x):
+    """How many ops of each kind the passes for Hopper leave, once the outputs agree."""
+    converted = convert(graph, parse_shapes({"data": ((1, 3), x.shape[1], *[(4, 20)] * 2)}))
+    network = expand_prelu(apply(HOPPER_PASSES, converted.network)[0])
+    outputs = CpuRunner(assemble(replace(converted, network=network), None), transient=True).run(
+        [x]
+    )
+    assert_same(outputs, expected(graph, data=x), 2e-5)
+    return Counter(op.kind for op in network.ops)
+
+
+@given(st.integers(0, 999), st.sampled_from([16, 40, 256]), st.integers(4, 9), st.integers(4, 9))
+def test_other_forms_of_a_convolution_give_the_same(seed, channels, height, width):
+    graph = side_by_side(seed, channels, 4, 4)
+    assert not in_rtx_forms(graph, noise(2, channels, height, width))["PRelu"]
+
+
+@pytest.mark.parametrize(
+    ("channels", "stride", "kind", "count"),
+    [
+        (32, 1, "ConvTranspose", 1),
+        (20, 1, "ConvTranspose", 0),
+        (256, 2, "Slice", 9),
+        (32, 2, "Slice", 0),
+    ],
+)
+def test_a_convolution_changes_its_form_where_that_gains(channels, stride, kind, count):
+    net = nets.Net()
+    graph = net.graph(net("relu", net.conv(DATA, channels, 32, stride=(stride, stride))))
+    assert in_rtx_forms(graph, noise(1, channels, 7, 8))[kind] == count
+
+
+def test_no_convolution_is_transposed_before_an_operand_that_broadcasts():
+    assert in_rtx_forms(with_sequels(16), noise(2, 16, 7, 8))["ConvTranspose"] == 2
+
+
+def kinds_on_hopper(graph, x, batch=(1, 3)):
+    """The count of each kind of op, and the first layer's groups, once the fp16 outputs agree."""
+    shapes = parse_shapes({"data": (batch, *x.shape[1:])})
+    converted = convert(graph, shapes).in_precision("fp16")
+    network = apply(HOPPER_PASSES, converted.network)[0]
+    runner = CpuRunner(assemble(replace(converted, network=network), None), transient=True)
+    nets.assert_close(runner.run([x]), expected(graph, data=x), 3e-3)
+    first = next(op for op in network.ops if op.kind.startswith("Conv"))
+    return Counter(op.kind for op in network.ops), first.attrs.get("group", 1)
+
+
+@given(st.integers(0, 999), st.booleans(), st.integers(1, 6))
+def test_any_tree_of_thin_branches_becomes_a_chain(seed, inner_relu, height):
+    kinds, _ = kinds_on_hopper(thin_branches(seed, 5, inner_relu), noise(2, 5, height, 4))
+    assert not kinds["Concat"]
+
+
+@pytest.mark.parametrize("spoil", [None, "leaky", "dilated", "wide", "signed", "shared"])
+def test_a_context_module_becomes_three_layers_unless_it_differs(spoil):
+    kinds, _ = kinds_on_hopper(context_module(24, spoil), noise(2, 24, 5, 6))
+    assert kinds["Conv"] + kinds["ConvTranspose"] - 2 == (5 if spoil else 3)
+
+
+@pytest.mark.parametrize(
+    ("groups", "width", "stride", "batch", "left"),
+    [
+        (32, 1, 1, (1, 3), 1),
+        (32, 1, 2, (1, 3), 32),
+        (32, 1, 1, 2, 32),
+        (24, 1, 1, (1, 3), 24),
+        (32, 4, 1, 2, 2),
+        (32, 4, 2, (1, 3), 4),
+        (4, 32, 1, (1, 3), 4),
+        (12, 4, 1, (1, 3), 12),
+        (16, 6, 1, 2, 16),
+    ],
+)
+def test_narrow_groups_are_joined_where_that_gains(groups, width, stride, batch, left):
+    graph, x = grouped(groups, width, stride), noise(2, groups * width, 5, 6)
+    assert kinds_on_hopper(graph, x, batch)[1] == left
+
+
+@pytest.mark.parametrize(("batch", "size", "dense"), [(1, 1, 3), (2, 2, 1), ((1, 3), 2, 0)])
+def test_convolutions_of_one_pixel_become_dense_layers_where_that_gains(batch, size, dense):
+    assert kinds_on_hopper(grouped(2, 8), noise(size, 16, 5, 6), batch)[0]["Gemm"] == dense
+
+
+@pytest.mark.parametrize(("batch", "counts"), [(2, [0, 0, 5]), ((1, 3), [2, 3, 4])])
+def test_a_concatenation_or_a_resize_never_takes_a_transposed_layers_activation(batch, counts):
+    kinds, _ = kinds_on_hopper(joined_and_resized(64), noise(2, 64, 5, 6), batch)
+    assert [kinds[kind] for kind in ("ConvTranspose", "LeakyRelu", "Conv")] == counts
+
+
+@pytest.mark.parametrize(
+    ("batch", "height", "pooled", "least"),
+    [
+        (1, (2, 9), False, None),
+        (1, (3, 9), False, (1, 8, 3, 2)),
+        ((2, 4), 2, False, (2, 8, 2, 2)),
+        ((1, 4), (2, 9), False, (2, 8, 2, 2)),
+        ((1, 4), 9, False, (1, 8, 9, 2)),
+        ((1, 4), 9, True, (2, 8, 9, 2)),
+        (1, (3, 9), True, None),
+        ((3, 4), 9, True, (3, 8, 9, 2)),
+    ],
+)
+def test_no_shape_is_specialised_at_which_a_layer_has_one_pixel(batch, height, pooled, least):
+    net = nets.Net()
+    x = net.conv(DATA, 8, 8, stride=(2, 2))
+    if pooled:
+        x = net("Pooling", x, global_pool=True, kernel=(1, 1))
+        x = net("FullyConnected", x, net.normal(5, 8), net.normal(5), num_hidden=5)
+    converted = convert(net.graph(x), parse_shapes({"data": (batch, 8, height, 2)}))
+    (segment,) = assemble(converted, lambda *_: b"").segments
+    assert segment.attrs["specialise_from"] == (least and {"data": least})
