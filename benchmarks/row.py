@@ -16,7 +16,7 @@ from PIL import Image
 
 import mxtrt
 from benchmarks import peers
-from benchmarks.plan import OVERHEAD, Row
+from benchmarks.plan import OF_ONE_SIZE, OVERHEAD, Row
 from models.seeded_weights import load_recipe, sample_inputs
 from mxtrt.graph.execute import mxnet_problem, to_ndarray
 from mxtrt.graph.params import dump_params
@@ -209,7 +209,9 @@ class Contest:
 
     def _add_dynamic(self) -> None:
         _, channels, *sides = self.shapes["data"]
-        dims = [(1, 8, 32), channels, *((side // 2, side, side * 2) for side in sides)]
+        if self.row.model not in OF_ONE_SIZE:
+            sides = [(side // 2, side, side * 2) for side in sides]
+        dims = [(1, 8, 32), channels, *sides]
         model = mxtrt.accelerate(self.graph, precision="fp16", shapes={"data": dims})
         self._add("mxtrt with ranges, data on the GPU", lambda xs: model(*xs), self.on_gpu)
 
