@@ -126,6 +126,13 @@ def test_convolutions_of_one_pixel_become_dense_layers_where_that_gains(batch, s
     assert kinds_on_hopper(grouped(2, 8), noise(size, 16, 5, 6), batch)[0]["Gemm"] == dense
 
 
+def test_the_gate_of_one_sample_is_in_fp32_from_end_to_end():
+    converted = convert(grouped(2, 8), parse_shapes({"data": (1, 16, 5, 6)})).in_precision("fp16")
+    ops = apply(HOPPER_PASSES, converted.network)[0].ops
+    types = [op.outputs[0].dtype.name for op in ops if op.kind in ("Gemm", "Sigmoid", "Mul")]
+    assert types == ["float32"] * 3 + ["float16"] * 2
+
+
 @pytest.mark.parametrize(("batch", "counts"), [(2, [0, 0, 5]), ((1, 3), [2, 3, 4])])
 def test_a_concatenation_or_a_resize_never_takes_a_transposed_layers_activation(batch, counts):
     kinds, _ = kinds_on_hopper(joined_and_resized(64), noise(2, 64, 5, 6), batch)
