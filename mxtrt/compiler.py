@@ -23,6 +23,7 @@ from mxtrt.ops.lower import Extents, extents_of, lower
 from mxtrt.program import BF16X3, ENGINE, MXNET, ONNX, TF32, Program, Segment
 from mxtrt.rewrite import GRAPH_PASSES, HOPPER_PASSES, NETWORK_PASSES, apply
 from mxtrt.rewrite.expand_prelu import expand_prelu
+from mxtrt.rewrite.fold_input_scales import fold_input_scales
 from mxtrt.rewrite.keep_convolutions import keep_convolutions
 from mxtrt.shapes import Ranges, Shape
 
@@ -76,6 +77,7 @@ def plan_builder(
     def build(network: Network, ranges: Ranges, label: str) -> bytes:
         if is_rtx():
             if products != TF32:
+                network = fold_input_scales(network, padded_too=True)
                 network = split_products(network, products == BF16X3)
             if current_capability() == HOPPER:
                 network = apply(HOPPER_PASSES, network)[0]

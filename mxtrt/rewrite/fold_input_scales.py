@@ -1,14 +1,18 @@
-"""Where BatchNorm comes before a convolution, as in ArcFace, it would cost a pass of its own."""
+"""Where BatchNorm comes before a convolution, as in ArcFace, it may cost a pass of its own.
+
+Into a padded one it folds as a map of biases, which keeps that from being transposed. This pays
+only where products are split, for which the layer before must have no BatchNorm to read it.
+"""
 
 from typing import Any
 
 import numpy as np
 
-from mxtrt.export.values import Network, Op, Value
+from mxtrt.export.values import FLOAT, Network, Op, Value
 from mxtrt.rewrite.layers import dense_convolution, is_read_once, per_channel, with_weights
 
 
-def fold_input_scales(network: Network) -> Network:
+def fold_input_scales(network: Network, padded_too: bool = False) -> Network:
     """Fold BatchNorm into the convolution after it."""
     g = network.g
     deep: set[Value] = set()  # on the way from an input, scaling rides along with the cast to fp16
@@ -28,7 +32,8 @@ def fold_input_scales(network: Network) -> Network:
         is_padded = any(op.attrs.get("pads", [0]))
         if scale is None or shift is None or not is_read_once(network, op.operands[0]):
             return None
-        if is_padded and not all(isinstance(size, int) for size in x.extents[2:]):
+        is_fixed = all(isinstance(size, int) for size in x.extents[2:])
+        if x.dtype != FLOAT or (is_padded and not (padded_too and is_fixed)):
             return None
         ones = [1] * (x.rank - 2)
         scaled = weight * scale.reshape(-1, *ones)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from hypothesis import strategies as st
 from mxtrt.compiler import assemble, convert, is_per_sample
 from mxtrt.graph.core import variable
 from mxtrt.graph.symbol_json import parse_symbol
+from mxtrt.rewrite.fold_input_scales import fold_input_scales
 from mxtrt.rewrite.select_first import select_first
 from mxtrt.runtime.cpu import CpuRunner
 from mxtrt.shapes import parse_shapes
@@ -22,9 +24,10 @@ from tests.support.nets import expected, noise
 DATA = variable("data")
 
 
-def rewritten(graph, x):
+def rewritten(graph, x, then=lambda network: network):
     """How many ops of each kind are left, and the list of rewrites, once the outputs agree."""
     converted = convert(graph, parse_shapes({"data": x.shape}))
+    converted = replace(converted, network=then(converted.network))
     outputs = CpuRunner(assemble(converted, None), transient=True).run([x])
     assert_same(outputs, expected(graph, data=x), 2e-5)
     return Counter(op.kind for op in converted.network.ops), " ".join(converted.rewrites)
@@ -54,13 +57,14 @@ def test_what_is_no_channel_scale_stays():
     assert (kinds["Mul"], kinds["Sub"], kinds["Conv"]) == (2, 1, 3)
 
 
-@given(st.integers(1, 3), st.integers(0, 2), st.integers(1, 2), st.integers(1, 2))
-def test_batch_norm_folds_into_the_convolution_after(kernel, pad, stride, dilate):
+@given(st.integers(1, 3), st.integers(0, 2), st.integers(1, 2), st.integers(1, 2), st.booleans())
+def test_batch_norm_folds_into_the_convolution_after(kernel, pad, stride, dilate, padded_too):
     net = nets.Net()
     x = net.batch_norm(net("relu", net.conv(DATA, 5, 6)), 6)
     x = net.conv(x, 6, 4, kernel, pad=(pad, 0), stride=(stride, 1), dilate=(dilate, dilate))
-    kinds, _ = rewritten(net.graph(x), noise(2, 5, 7, 6))
-    assert (kinds["Mul"], kinds["Add"]) == (0, int(pad > 0))
+    fold = partial(fold_input_scales, padded_too=padded_too)
+    kinds, _ = rewritten(net.graph(x), noise(2, 5, 7, 6), fold)
+    assert (kinds["Mul"], kinds["Add"]) == (int(pad > 0 and not padded_too), int(pad > 0))
 
 
 @given(

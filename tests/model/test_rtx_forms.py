@@ -75,6 +75,14 @@ def test_a_convolution_changes_its_form_where_that_gains(channels, stride, kind,
     assert in_rtx_forms(graph, noise(1, channels, 7, 8))[kind] == count
 
 
+def test_batch_norm_before_a_convolution_does_not_keep_it_plain_for_a_range_of_batches():
+    net = nets.Net()
+    x = net.batch_norm(net.conv(DATA, 16, 16, 1), 16)
+    x = net.batch_norm(net("_plus", x, DATA), 16)
+    graph = net.graph(net.conv(net("relu", net.conv(x, 16, 16)), 16, 8, 1))
+    assert kinds_on_hopper(graph, noise(2, 16, 5, 6))[0]["ConvTranspose"] == 1
+
+
 def test_no_convolution_is_transposed_before_an_operand_that_broadcasts():
     assert in_rtx_forms(with_sequels(16), noise(2, 16, 7, 8))["ConvTranspose"] == 2
 
