@@ -71,9 +71,10 @@ class Emitter:
         op.outputs = tuple(self._value(dtype, shape, op=op) for dtype, shape in types)
         return op.outputs
 
-    def copy(self, op: Op, inputs: Sequence[Value | None]) -> tuple[Value, ...]:
-        """`op` again, on other inputs of the same types."""
-        return self.emit(op.kind, inputs, op.attrs, [(v.dtype, v.extents) for v in op.outputs])
+    def copy(self, op: Op, inputs: Sequence[Value | None], **changed: Any) -> tuple[Value, ...]:
+        """`op` again, on other inputs or with `changed` attributes that keep its output types."""
+        types = [(value.dtype, value.extents) for value in op.outputs]
+        return self.emit(op.kind, inputs, {**op.attrs, **changed}, types)
 
     def input(self, dtype: np.dtype, shape: Sequence[Dim | Term]) -> Value:
         return self._value(dtype, shape)

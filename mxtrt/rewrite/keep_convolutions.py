@@ -20,7 +20,6 @@ def keep_convolutions(network: Network) -> Network:
         (filters, channels, *kernel), strides = inputs[1].extents, op.attrs.get("strides", [1])
         if min(filters, channels) < _WIDE or kernel != [1, 1] or max(strides) > 1:
             return None
-        types = [(value.dtype, value.extents) for value in op.outputs]
-        return network.g.emit("Conv", inputs, {**op.attrs, "dilations": [2, 2]}, types)
+        return network.g.copy(op, inputs, dilations=[2, 2])
 
     return network.rebuild(visit)

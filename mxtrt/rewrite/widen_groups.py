@@ -33,8 +33,7 @@ def widen_groups(network: Network) -> Network:
         apart = weight.reshape(-1, joined, width, 1, width, *kernel)
         wide = apart * np.eye(joined, dtype=weight.dtype).reshape(joined, 1, joined, 1, 1, 1)
         operands = inputs[0], g.const(wide.reshape(filters, -1, *kernel), weight.dtype), *inputs[2:]
-        attrs = {**op.attrs, "group": groups // joined}
-        return g.emit("Conv", operands, attrs, [(result.dtype, result.extents)])
+        return g.copy(op, operands, group=groups // joined)
 
     return network.rebuild(visit)
 
