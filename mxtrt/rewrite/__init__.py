@@ -12,7 +12,10 @@ from mxtrt.rewrite.fold_stride import fold_stride
 from mxtrt.rewrite.keep_rounding import keep_rounding
 from mxtrt.rewrite.merge_branches import merge_branches
 from mxtrt.rewrite.merge_heads import merge_heads
+from mxtrt.rewrite.pair_columns import pair_columns
+from mxtrt.rewrite.pool_in_place import pool_in_place
 from mxtrt.rewrite.select_first import select_first
+from mxtrt.rewrite.split_sums import split_sums
 from mxtrt.rewrite.stop_early import stop_early
 from mxtrt.rewrite.transpose_convolutions import transpose_convolutions
 from mxtrt.rewrite.unfold_strides import unfold_strides
@@ -36,6 +39,9 @@ HOPPER_PASSES: list[Callable[[Network], Network]] = [
     merge_branches,
     widen_groups,
     flatten_pixels,
+    split_sums,
+    pool_in_place,
+    pair_columns,
     unfold_strides,
     transpose_convolutions,
 ]

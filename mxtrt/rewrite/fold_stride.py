@@ -42,16 +42,14 @@ def fold_stride(network: Network) -> Network:
         if (after < 0).any() or (after != other).any():
             return None
 
-        filters = _cells_to_channels(g.const(weight))
-        extra = -int(filters.shape[1]) % ALIGNMENT
-        untouched = [0] * (x.rank - 4)
-        filters = g.Pad(filters, [*[0] * x.rank, 0, extra, *untouched, 0, 0])
+        extra, untouched = -weight.shape[1] % (ALIGNMENT // 4), [0] * (x.rank - 4)
+        filters = g.Pad(g.const(weight), [*[0] * x.rank, 0, extra, *untouched, 0, 0])
         # The border is added here because uneven padding gets the convolution a slower kernel.
-        border = [0, 0, *untouched, *before.tolist(), 0, extra, *untouched, *after.tolist()]
+        border = [0, 0, *untouched, *2 * before, 0, extra, *untouched, *2 * after]
         pads[:, -2:] = 0
         return g.Conv(
-            g.Pad(_cells_to_channels(_made_even(x)), border),
-            filters,
+            _cells_to_channels(_made_even(x, border)),
+            _cells_to_channels(filters),
             bias,
             pads=pads.ravel().tolist(),
             strides=[*attrs["strides"][:-2], 1, 1],
@@ -61,15 +59,12 @@ def fold_stride(network: Network) -> Network:
     return network.rebuild(visit)
 
 
-def _made_even(x: Value) -> Value:
-    """`x` with a row or a column of zeros at the end, where it has an odd number."""
-    g, sizes = x.g, x.shape[-2:]
-    more = [size % 2 if isinstance(size, int) else 1 for size in sizes]
-    if not any(more):
-        return x
-    x = g.Pad(x, [0] * (2 * x.rank - 2) + more)
-    for axis, size in zip((-2, -1), sizes):
-        x = g.slice(x, axis, 0, (size + 1) // 2 * 2)
+def _made_even(x: Value, border: list[int]) -> Value:
+    """`x` in a border of zeros, with a row or a column more where it has an odd number."""
+    g, more = x.g, [size % 2 if isinstance(size, int) else 1 for size in x.shape[-2:]]
+    x = g.Pad(x, np.add(border, [0] * (2 * x.rank - 2) + more))
+    for axis in -2, -1:
+        x = g.slice(x, axis, 0, x.shape[axis] // 2 * 2)
     return x
 
 

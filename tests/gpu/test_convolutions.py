@@ -8,9 +8,12 @@ import mxtrt
 from tests.support import nets
 from tests.support.convolutions import (
     context_module,
+    embedding,
     grouped,
     joined_and_resized,
+    pooled,
     side_by_side,
+    stem,
     thin_branches,
     with_sequels,
 )
@@ -74,6 +77,27 @@ def test_blocks_that_change_their_form_in_fp32(name):
     graph, x = make(channels), nets.noise(3, channels, 20, 17)
     model = mxtrt.accelerate(graph, shapes={"data": ((1, 4), *x.shape[1:])}, verify=False)
     nets.assert_close(model(x), nets.expected(graph, data=x), LIMITS[GPU, "fp32"])
+
+
+LARGE = {
+    "stem": (stem, (3, 3, 341, 399)),
+    "embedding": (partial(embedding, 512, 7, 512), (3, 8, 7, 7)),
+    "one narrow embedding": (partial(embedding, 520, 5, 10), (1, 8, 5, 5)),
+    "many small maps": (partial(pooled, 512), (32, 8, 12, 13)),
+    "a large map": (partial(pooled, 264), (1, 8, 300, 51)),
+}
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+@pytest.mark.parametrize("is_ranged", [False, True], ids=["one", "range"])
+@pytest.mark.parametrize("name", LARGE)
+def test_large_layers_that_change_their_form(name, is_ranged, precision):
+    make, (batch, *sizes) = LARGE[name]
+    graph, shapes = make(), {"data": ((1, 32), *sizes)} if is_ranged else None
+    model = mxtrt.accelerate(graph, shapes=shapes, precision=precision, verify=False, cache=False)
+    for size in [1, batch] if is_ranged else [batch]:
+        x = nets.noise(size, *sizes) + 1
+        nets.assert_close([model(x)], nets.expected(graph, data=x), LIMITS[GPU, precision])
 
 
 @pytest.mark.parametrize("batch", [1, 6])

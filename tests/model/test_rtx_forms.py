@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import replace
+from unittest.mock import patch
 
 import pytest
 from hypothesis import given
@@ -12,15 +13,19 @@ from mxtrt.graph.core import variable
 from mxtrt.rewrite import HOPPER_PASSES, apply
 from mxtrt.rewrite.expand_prelu import expand_prelu
 from mxtrt.rewrite.keep_convolutions import keep_convolutions
+from mxtrt.rewrite.pair_columns import pair_columns
 from mxtrt.runtime.cpu import CpuRunner
 from mxtrt.shapes import parse_shapes
 from tests.ops.harness import assert_same
 from tests.support import nets
 from tests.support.convolutions import (
     context_module,
+    embedding,
     grouped,
     joined_and_resized,
+    pooled,
     side_by_side,
+    stem,
     thin_branches,
     with_sequels,
 )
@@ -134,6 +139,44 @@ def test_convolutions_of_one_pixel_become_dense_layers_where_that_gains(batch, s
     assert kinds_on_hopper(grouped(2, 8), noise(size, 16, 5, 6), batch)[0]["Gemm"] == dense
 
 
+@given(
+    st.integers(1, 4), st.integers(5, 8), st.integers(0, 4), st.integers(8, 13), st.integers(8, 13)
+)
+def test_a_stem_of_pairs_gives_the_same(channels, kernel, pad, height, width):
+    with patch.dict(pair_columns.__globals__, _LARGE=1):
+        kinds_on_hopper(stem(channels, kernel, pad), noise(2, channels, height, width), 2)
+
+
+@pytest.mark.parametrize(
+    ("batch", "width", "moves"), [(2, 400, 3), (2, 402, 1), (2, 200, 1), ((1, 3), 400, 1)]
+)
+def test_only_a_large_stem_of_one_shape_is_paired(batch, width, moves):
+    assert kinds_on_hopper(stem(), noise(2, 3, 340, width), batch)[0]["Transpose"] == moves
+
+
+@given(st.integers(330, 400), st.sampled_from([1, 10, 130]), st.sampled_from([2, (1, 3)]))
+def test_a_long_sum_in_parts_gives_the_same(channels, columns, batch):
+    kinds_on_hopper(embedding(channels, 5, columns), noise(2, 8, 5, 5), batch)
+
+
+@pytest.mark.parametrize(
+    ("channels", "size", "batch", "split"),
+    [(512, 2, 2, 1), (512, 2, (1, 3), 1), (256, 2, 2, 0), (521, 2, 2, 1), (512, 129, 129, 0)],
+)
+def test_only_a_few_long_sums_are_split(channels, size, batch, split):
+    kinds, _ = kinds_on_hopper(embedding(channels, 4, 20), noise(size, 8, 4, 4), batch)
+    assert (kinds["MatMul"], kinds["Gemm"]) == (split, 1 - split)
+
+
+@pytest.mark.parametrize(
+    ("size", "batch", "side", "counts"),
+    [(32, 32, 12, [1, 0]), (2, 2, 50, [1, 1]), (2, 2, 12, [0, 1]), (2, (1, 3), 50, [0, 1])],
+)
+def test_only_a_large_map_is_pooled_through_a_window(size, batch, side, counts):
+    kinds, _ = kinds_on_hopper(pooled(512), noise(size, 8, side, side + 1), batch)
+    assert [kinds["AveragePool"], kinds["GlobalAveragePool"]] == counts
+
+
 def test_the_gate_of_one_sample_is_in_fp32_from_end_to_end():
     converted = convert(grouped(2, 8), parse_shapes({"data": (1, 16, 5, 6)})).in_precision("fp16")
     ops = apply(HOPPER_PASSES, converted.network)[0].ops
@@ -148,7 +191,7 @@ def test_a_concatenation_or_a_resize_never_takes_a_transposed_layers_activation(
 
 
 @pytest.mark.parametrize(
-    ("batch", "height", "pooled", "least"),
+    ("batch", "height", "is_pooled", "least"),
     [
         (1, (2, 9), False, None),
         (1, (3, 9), False, (1, 8, 3, 2)),
@@ -160,10 +203,10 @@ def test_a_concatenation_or_a_resize_never_takes_a_transposed_layers_activation(
         ((3, 4), 9, True, (3, 8, 9, 2)),
     ],
 )
-def test_no_shape_is_specialised_at_which_a_layer_has_one_pixel(batch, height, pooled, least):
+def test_no_shape_is_specialised_at_which_a_layer_has_one_pixel(batch, height, is_pooled, least):
     net = nets.Net()
     x = net.conv(DATA, 8, 8, stride=(2, 2))
-    if pooled:
+    if is_pooled:
         x = net("Pooling", x, global_pool=True, kernel=(1, 1))
         x = net("FullyConnected", x, net.normal(5, 8), net.normal(5), num_hidden=5)
     converted = convert(net.graph(x), parse_shapes({"data": (batch, 8, height, 2)}))

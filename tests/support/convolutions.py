@@ -123,6 +123,27 @@ def grouped(groups, width, stride=1):
     return net.graph(features, net.conv(net("Pooling", features, **pool), 528, 1000, 1))
 
 
+def stem(channels=3, kernel=7, pad=3):
+    net = nets.Net()
+    x = net.conv(variable("data"), channels, 24, kernel, stride=(2, 2), pad=(pad, pad))
+    return net.graph(net.conv(net("relu", x), 24, 8, 1))
+
+
+def embedding(channels, side, columns):
+    """A dense layer on a whole map, as at the end of ArcFace."""
+    net, length = nets.Net(), channels * side * side
+    weights = net.normal(columns, length, scale=length**-0.5), net.normal(columns)
+    x = net("relu", net.conv(variable("data"), 8, channels, 1))
+    return net.graph(net("FullyConnected", x, *weights, num_hidden=columns))
+
+
+def pooled(channels):
+    net = nets.Net()
+    x = net("relu", net.conv(variable("data"), 8, channels, 1))
+    x = net("Pooling", x, global_pool=True, pool_type="avg", kernel=(1, 1))
+    return net.graph(net.conv(x, channels, 8, 1))
+
+
 def joined_and_resized(channels):
     """Convolutions before a concatenation, as in an Inception, and before an upsampling."""
     net, x = nets.Net(), variable("data")
