@@ -126,7 +126,7 @@ class ByHand:
         if not is_rtx():
             return []
         config = self._engine.handle.create_runtime_config()
-        config.set_runtime_cache(self._engine.contexts_for({})._compiled)
+        config.set_runtime_cache(self._engine.contexts_for(())._compiled)
         self._alive.append(config)
         return [config]
 

@@ -7,17 +7,23 @@ from typing import Any
 from mxtrt.engine.cache import Cache, content_key
 from mxtrt.engine.library import describe, tensorrt
 from mxtrt.program import Blob
+from mxtrt.shapes import Shapes
 
 _MAX_KERNEL_BYTES = 32 << 20  # thirty shapes of a ResNet-50; a larger store is started afresh
 
 
 class Contexts:
-    """With `specialise`, TensorRT-RTX compiles faster kernels for each shape of a range."""
+    """Those that share one runtime cache.
+
+    With `specialise`, TensorRT-RTX compiles faster kernels for each shape of a range. It gives them
+    only to the context that meets the shape first. Any other silently keeps the general kernels,
+    which round differently, so each shape then has one context.
+    """
 
     def __init__(self, engine: Any, cache: Cache, key: str, specialise: bool) -> None:
         self._engine, self._strategy = engine, "EAGER" if specialise else "NONE"
         # They are used again, since TensorRT-RTX 1.4 loses host memory for each that it makes.
-        self.idle: deque[Any] = deque()
+        self._idle: dict[Shapes, deque[Any]] = {}
         self._cache, self._key = cache, content_key("kernels", self._strategy, describe(), key)
         self._kernels: Blob
         stored = cache.get(self._key)
@@ -25,21 +31,27 @@ class Contexts:
         self._configure(kernels if len(kernels) <= _MAX_KERNEL_BYTES else b"")
 
     def __del__(self) -> None:
-        self.idle.clear()  # before the runtime cache, which they use
+        self._idle.clear()  # before the runtime cache, which they use
 
     def renewed(self, forget: bool) -> "Contexts":
         """The same without the memory that compiling took, or even without the kernels."""
         twin = copy.copy(self)
-        twin.idle = deque()
+        twin._idle = {}
         twin._configure(b"" if forget else self._kernels)
         return twin
 
-    def take(self) -> Any:
-        """None if TensorRT cannot make one."""
-        try:
-            return self.idle.pop()
-        except IndexError:
-            return self._engine.create_execution_context(*[self.config] if self.config else [])
+    def can_serve(self, shapes: Shapes) -> bool:
+        return not self._specialises or shapes not in self._idle or bool(self._idle[shapes])
+
+    def has_kernels_of(self, other: "Contexts") -> bool:
+        return self._kernels is other._kernels
+
+    def take(self, shapes: Shapes) -> tuple[Any, deque[Any]]:
+        """A context, or None if TensorRT cannot make one, and where to append it after use."""
+        idle = self._idle.setdefault(shapes if self._specialises else (), deque())
+        if idle:
+            return idle.pop(), idle
+        return self._engine.create_execution_context(*[self.config] if self.config else []), idle
 
     def store_compiled(self) -> None:
         """Keep what TensorRT-RTX has compiled so far for the next process."""
@@ -64,3 +76,4 @@ class Contexts:
             if self._kernels:
                 self._compiled.deserialize(self._kernels)
             self.config.set_runtime_cache(self._compiled)
+        self._specialises = self._compiled is not None and self._strategy == "EAGER"

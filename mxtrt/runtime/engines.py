@@ -15,7 +15,7 @@ from mxtrt.program import Blob
 from mxtrt.runtime.buffers import Buffer
 from mxtrt.runtime.contexts import Contexts
 from mxtrt.runtime.cuda import OUT_OF_MEMORY
-from mxtrt.shapes import Shape, ShapeRange
+from mxtrt.shapes import Shape, ShapeRange, Shapes
 
 _DTYPES = {"FLOAT": "float32", "HALF": "float16"}  # NumPy spells the others as TensorRT does
 
@@ -42,21 +42,29 @@ class Engine:
         self.inputs = [n for n in names if engine.get_tensor_mode(n) == trt.TensorIOMode.INPUT]
         self.outputs = [name for name in names if name not in self.inputs]
         self.dtypes = {name: self._dtype(name) for name in names}
-        self._cache, self._key, self._contexts = cache, key, dict[bool, Contexts]()
+        self._cache, self._key = cache, key
+        # By whether they specialise. The first compiles; the others are for calls beside its own.
+        self._contexts: dict[bool, list[Contexts]] = {}
 
     def renewed(self, forget: bool) -> "Engine":
         twin = copy.copy(self)
-        twin._contexts = {key: old.renewed(forget) for key, old in self._contexts.items()}
+        twin._contexts = {key: [old[0].renewed(forget)] for key, old in self._contexts.items()}
         return twin
 
-    def contexts_for(self, tensors: Mapping[str, Buffer]) -> Contexts:
+    def contexts_for(self, shapes: Shapes) -> Contexts:
+        """Some that can serve inputs of these shapes."""
+        given = dict(zip(self.inputs, shapes))
         specialise = bool(self._specialise_from) and all(
-            np.greater_equal(tensors[name].shape, least).all()
+            np.greater_equal(given[name], least).all()
             for name, least in self._specialise_from.items()
         )
         if specialise not in self._contexts:
-            self._contexts[specialise] = Contexts(self.handle, self._cache, self._key, specialise)
-        return self._contexts[specialise]
+            self._contexts[specialise] = [Contexts(self.handle, self._cache, self._key, specialise)]
+        kept = self._contexts[specialise]
+        kept[:] = [contexts for contexts in kept if contexts.has_kernels_of(kept[0])]
+        if not any(contexts.can_serve(shapes) for contexts in kept):
+            kept.append(kept[0].renewed(forget=False))
+        return next(contexts for contexts in kept if contexts.can_serve(shapes))
 
     def range_of(self, name: str) -> ShapeRange:
         shape = tuple(self.handle.get_tensor_shape(name))
@@ -65,8 +73,8 @@ class Engine:
         return ShapeRange(*map(tuple, self.handle.get_tensor_profile_shape(name, 0)))
 
     def store_compiled(self) -> None:
-        for contexts in self._contexts.values():
-            contexts.store_compiled()
+        for kept in self._contexts.values():
+            kept[0].store_compiled()
 
     def _dtype(self, name: str) -> np.dtype:
         engine, trt = self.handle, tensorrt()
@@ -88,16 +96,17 @@ class Execution:
 
     def __init__(self, engine: Engine, tensors: Mapping[str, Buffer]) -> None:
         self._context: Any = None
-        self._engine, self._home = engine, engine.contexts_for(tensors)
+        shapes = {name: tensors[name].shape for name in engine.inputs}
+        self._engine, self._home = engine, engine.contexts_for(key := tuple(shapes.values()))
         with collected_errors() as errors:
-            self._context = context = self._home.take()
+            context, self._idle = self._home.take(key)
+            self._context = context
             if context is None:
                 raise _failure("make an execution context", errors)
-            for name in engine.inputs:
-                context.set_input_shape(name, tensors[name].shape)
+            for name, shape in shapes.items():
+                context.set_input_shape(name, shape)
             context.infer_shapes()
             if errors:
-                shapes = {name: tensors[name].shape for name in engine.inputs}
                 summary = f"the model cannot take inputs of shape {shapes}"
                 raise InputError(explain(summary, errors, "Use sizes that MXNet accepts too"))
         self.outputs = {
@@ -115,7 +124,7 @@ class Execution:
 
     def __del__(self) -> None:
         if self._context is not None:
-            self._home.idle.append(self._context)
+            self._idle.append(self._context)
             self._context = None
 
     def bind(self, tensors: Mapping[str, Buffer], scratch: int) -> None:

@@ -74,7 +74,7 @@ def growth_over_50_contexts():
     (engine,), used = model._routes.current.latest.runner.lanes.loaded.engines, []
     with context(0):
         for _ in range(55):
-            engine.contexts_for({}).take()
+            engine.contexts_for(()).take(())
             used.append(heap())
     print(used[-1] - used[4])
     return used[-1] - used[4]
@@ -106,21 +106,21 @@ def test_the_heap_stays_bounded_over_many_shapes(monkeypatch):
     assert max(used) - used[0] < 800
 
 
-@pytest.mark.parametrize(("least", "count"), [(2, 3), (1, 4)])
-def test_more_shapes_than_lanes_share_their_contexts_and_stay_right(least, count, monkeypatch):
-    """A classifier's batches of one are not specialised, so they have contexts of their own."""
+@pytest.mark.parametrize("least", [1, 2])
+def test_more_shapes_than_lanes_use_their_contexts_again_and_stay_right(least, monkeypatch):
+    """Each specialised shape has a context. A classifier's batches of one share theirs."""
     monkeypatch.setattr("mxtrt.runtime.pool.MAX_SHAPES", 2)
     monkeypatch.setattr("mxtrt.runtime.pool.RENEW_AFTER", 8)
     graph = nets.small_cnn()
     model = mxtrt.accelerate(graph, shapes={"data": ((least, 3), 3, (8, 40), 24)}, verify=False)
     contexts = []
-    for batch, height in [(least, 8), (3, 40), (2, 17), (least, 30), (3, 9)] * 2:
+    for batch, height in [(least, 8), (3, 40), (2, 17), (least, 30), (3, 9)] * 3:
         x = nets.noise(batch, 3, height, 24, seed=len(contexts))
         nets.assert_close(model(x), nets.expected(graph, data=x), 2e-3)
         (lane,) = model._routes.current.latest.runner.lanes.idle[x.shape,]
         contexts.append(lane._executions[0]._context)
         del lane
-    assert len(set(map(id, contexts))) == count
+    assert len(set(map(id, contexts))) == 5
 
 
 @alone
