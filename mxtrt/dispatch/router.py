@@ -33,6 +33,7 @@ class Router:
         self._gpu = factory.target.gpu.index if factory.target.gpu else None
         self._whole_numbers = [i for i, t in enumerate(factory.input_types.values()) if "int" in t]
         self._chunk_sizes: dict[Shapes, int] = {}
+        self._submitted: Shapes = ()
 
     def prepare(self) -> None:
         if self.whole.limits.keys() >= set(self.names):
@@ -70,9 +71,11 @@ class Router:
             outputs = self.run(arrays)
             return lambda: outputs, 1
         inputs = self._on_host(arrays)
-        self.latest = build = self.whole.get(tuple([a.shape for a in inputs]), lambda: inputs)
+        shapes = tuple([array.shape for array in inputs])
+        self.latest = build = self.whole.get(shapes, lambda: inputs)
+        is_repeated, self._submitted = shapes == self._submitted, shapes
         try:
-            pending = build.runner.submit(inputs)
+            pending = build.runner.submit(inputs, is_repeated)
         except Overflow:
             outputs = self._in_fp32(kind, inputs)
             return lambda: outputs, 1

@@ -3,6 +3,7 @@
 import threading
 from collections import OrderedDict, deque
 from collections.abc import Sequence
+from functools import partial
 from queue import SimpleQueue
 from typing import Any
 
@@ -13,19 +14,20 @@ from mxtrt.engine.library import RTX_GPUS, is_rtx
 from mxtrt.program import ENGINE, MXNET, Program, Segment
 from mxtrt.runtime.arrays import Kind
 from mxtrt.runtime.buffers import Buffer, ResultPool, lay_out
+from mxtrt.runtime.convoy import CONVOY, Convoys, Member
 from mxtrt.runtime.cuda import Context, check, context, driver
 from mxtrt.runtime.devices import Gpu
 from mxtrt.runtime.engines import Engine
 from mxtrt.runtime.host import HostFunction, host_function
 from mxtrt.runtime.kernels import Kernels
-from mxtrt.runtime.lane import HANDED, Lane, Loaded
+from mxtrt.runtime.lane import FERRIED_INPUT_BYTES, HANDED, Lane, Loaded
 from mxtrt.runtime.pool import MAX_SHAPES, LanePool
 from mxtrt.runtime.runner import Arrays, Overflow, Pending, Runner
 from mxtrt.shapes import Shapes
 
 MAX_CALLS = 8  # at once; further threads wait their turn
-# Calls under way in a pipeline: three overlap copying with computing, and more fill the GPU while
-# their lanes are small. Large ones only push each other out of its cache.
+# Calls that compute at once in a pipeline: three overlap copying with computing, and more fill the
+# GPU while their lanes are small. Large ones only push each other out of its cache.
 MIN_DEPTH, MAX_DEPTH, _OVERLAPPED_BYTES = 3, 6, 400 << 20
 CHUNKS_IN_FLIGHT = 4
 # These parts of the GPU's memory may go to a pipeline's lanes, and to results that a lane holds.
@@ -66,6 +68,7 @@ class GpuRunner(Runner):
                 _load(segment, cache, f"{key} {gpu.name} {index}")
                 for index, segment in enumerate(program.segments)
             ]
+            self._convoys = Convoys(self._context)
         kernels = Kernels(self._context, gpu.capability, cache)
         races = is_rtx() and gpu.capability not in RTX_GPUS
         self.lanes = LanePool(Loaded(program, parts, self._context, kernels, races, limits or {}))
@@ -77,24 +80,39 @@ class GpuRunner(Runner):
 
     def run(self, inputs: Arrays) -> list[np.ndarray]:
         with self._call:
-            return self._start(inputs)()
+            lane, home = self.lanes.take(tuple([array.shape for array in inputs]))
+            lane.launch(lane.stream, *lane.upload(inputs, lane.landing is not None))
+            return self._download(lane, home)()
 
-    def submit(self, inputs: Arrays) -> Pending:
+    def submit(self, inputs: Arrays, is_repeated: bool) -> Pending:
         with self._context:
-            finish = self._start(inputs)
+            lane, home = self.lanes.take(tuple([array.shape for array in inputs]))
+            ends = lane.upload(inputs, lane.landing is not None)
+            launch = partial(lane.launch, lane.stream, *ends)
+            member = Member(lane.stream, launch, partial(self._download, lane, home))
+            self.depth = self._send(member, lane, is_repeated)
 
         def pending() -> list[np.ndarray]:
             with self._context:
-                return finish()
+                return self._convoys.finish(member)
 
         return pending
 
-    def _start(self, inputs: Arrays) -> Pending:
-        lane, home = self.lanes.take(tuple([array.shape for array in inputs]))
+    def _send(self, member: Member, lane: Lane, is_repeated: bool) -> int:
+        """Returns how many calls are worth having under way.
+
+        Small inputs make short kernels, and then waiting for a convoy costs more than it gains.
+        """
+        gaining, room = max(_OVERLAPPED_BYTES // lane.nbytes, MIN_DEPTH), self._room_for(lane)
+        size = min(gaining, room // 2, CONVOY)
+        is_small = all(x.nbytes <= FERRIED_INPUT_BYTES for x in lane.inputs)
+        if is_small or not is_repeated or size < MIN_DEPTH or lane.nbytes > _OVERLAPPED_BYTES:
+            member.go()
+            return min(gaining, room, MAX_DEPTH)
+        return self._convoys.join(member, size)
+
+    def _download(self, lane: Lane, home: list[Lane]) -> Pending:
         size, landing = lane.result_bytes, lane.landing
-        lane.start(inputs, landing is not None)
-        gaining = max(_OVERLAPPED_BYTES // lane.nbytes, MIN_DEPTH)
-        self.depth = min(gaining, self._room_for(lane), MAX_DEPTH)
         if landing is None:
             block, address = self._block(size)
             check(driver.cuMemcpyDtoHAsync(address, lane.result_address, size, lane.stream))

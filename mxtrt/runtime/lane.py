@@ -64,7 +64,7 @@ class Lane:
     def __init__(self, loaded: Loaded, shapes: Sequence[Shape]) -> None:
         self.loaded, self._context, program = loaded, loaded.context, loaded.program
         self.stream = self._context.stream(self)
-        self._ends = [*program.input_types, *program.outputs]  # a slot is a place in this list
+        self._names = [*program.input_types, *program.outputs]  # a slot is a place in this list
         self._alarm = Pinned(self._context, 4)
         self._raised = self._alarm.array.data.cast("i")
 
@@ -99,7 +99,7 @@ class Lane:
         self.nbytes = size + scratch_bytes
         self._ferried: list[Word] = []  # by slot, as the next
         self._in_place: dict[int, list[Word]] = {}
-        trips, count = list(map(self._trip, self._ends)), len(self.inputs)
+        trips, count = list(map(self._trip, self._names)), len(self.inputs)
         self._steps = self._record(trips[:count], trips[count:])
         ends = [
             End(trip.ours.address, bool(trip.limit), word, self._in_place.get(slot, ()))
@@ -118,8 +118,12 @@ class Lane:
         pairs = zip(self._staging, self.inputs)
         return [pinned.array.view(buffer.dtype).reshape(buffer.shape) for pinned, buffer in pairs]
 
-    def start(self, arrays: Sequence[np.ndarray], land: bool = False) -> None:
-        """Run on arrays in host memory. With `land`, the results are also written to `landing`.
+    def start(self, arrays: Sequence[np.ndarray]) -> None:
+        """Run on arrays in host memory."""
+        self.launch(self.stream, *self.upload(arrays))
+
+    def upload(self, arrays: Sequence[np.ndarray], land: bool = False) -> tuple[list[int], ...]:
+        """The sources and targets to launch with. With `land`, results also go to `landing`.
 
         An array may have fewer samples than the lane, and then fills its first places.
         """
@@ -132,8 +136,7 @@ class Lane:
             if not is_small:
                 target = self.inputs[index].address
                 check(driver.cuMemcpyHtoDAsync(target, pinned.address, part.nbytes, self.stream))
-        targets = [self._landing.mapped + b.address if land else 0 for b in self.results]
-        self.launch(self.stream, addresses, targets)
+        return addresses, [self._landing.mapped + b.address if land else 0 for b in self.results]
 
     def launch(self, stream: Any, sources: list[int], targets: list[int]) -> None:
         """Run from inputs to outputs at these addresses. A 0 stands for the lane's own buffer."""
@@ -175,7 +178,7 @@ class Lane:
         context, movable = self._context, self._movable() if is_whole else {}
         if movable:
             moved = {
-                self._ends[slot]: replace(buffer, address=buffer.address + shift_of(slot))
+                self._names[slot]: replace(buffer, address=buffer.address + shift_of(slot))
                 for slot, buffer in movable.items()
             }
             self._bind(self.tensors | moved)
@@ -195,7 +198,7 @@ class Lane:
         fixed = {name for segment in others for name in (*segment.inputs, *segment.outputs)}
         return {
             slot: self.tensors[name]
-            for slot, name in enumerate(self._ends)
+            for slot, name in enumerate(self._names)
             if self.tensors[name].nbytes >= RELOCATED_BYTES and name not in fixed
         }
 

@@ -30,8 +30,8 @@ class Runner(ABC):
     def run(self, inputs: Arrays) -> list[np.ndarray]:
         """New arrays. Inputs may have any layout and any numeric type."""
 
-    def submit(self, inputs: Arrays) -> Pending:
-        """Start a call. The inputs may be overwritten as soon as this returns."""
+    def submit(self, inputs: Arrays, is_repeated: bool) -> Pending:
+        """Start a call, whose shapes may repeat the last one's. Its inputs may then change."""
         outputs = self.run(inputs)
         return lambda: outputs
 

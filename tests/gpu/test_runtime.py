@@ -1,6 +1,8 @@
 """Threads, memory, chunks, plans and processes on a real GPU."""
 
+import itertools
 import multiprocessing
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -10,12 +12,13 @@ import mxtrt
 from mxtrt.dispatch import router
 from mxtrt.dispatch.build import Findings
 from mxtrt.engine.library import is_rtx
-from mxtrt.errors import DeviceError
+from mxtrt.errors import DeviceError, InputError
 from mxtrt.exporting import write_plan, write_saved
 from mxtrt.graph.core import variable
 from mxtrt.graph.sources import read_source
 from mxtrt.prepared import prepare
 from mxtrt.program import BF16X3, EXACT
+from mxtrt.runtime import convoy
 from tests.support import nets
 
 pytestmark = pytest.mark.gpu
@@ -37,6 +40,92 @@ def test_eight_threads_match_the_serial_results():
 
     with ThreadPoolExecutor(8) as pool:
         assert all(pool.map(work, range(8)))
+
+
+@pytest.mark.parametrize("kept_shapes", [1, 16])
+def test_every_lane_of_a_range_gives_the_same_bits(kept_shapes, monkeypatch):
+    monkeypatch.setattr("mxtrt.runtime.pool.MAX_SHAPES", kept_shapes)
+    net = nets.Net()
+    graph = net.graph(net("relu", net.conv(variable("data"), 3, 8, stride=(2, 2))))
+    shapes = {"data": ((1, 8), 3, (32, 640), (32, 640))}
+    model = mxtrt.accelerate(graph, shapes=shapes, precision="fp16", verify=False, cache=False)
+    inputs = [nets.noise(4, 3, side, side) for side in (640, 320, 400)]
+    serial = [model(x).tobytes() for x in inputs]
+    order = [0] * 9 + [1, 2] * 6 + [0, 1]
+    mapped = model.map(inputs[i] for i in order)
+    assert [result.tobytes() == serial[i] for result, i in zip(mapped, order)] == [True] * 23
+
+
+@pytest.fixture(scope="module")
+def large():
+    """A model, inputs that are large enough for `map` to start them in convoys, and its results."""
+    net, x = nets.Net(), variable("data")
+    for channels in 3, *[64] * 12:
+        x = net("relu", net.conv(x, channels, 64))
+    model = mxtrt.accelerate(net.graph(net.conv(x, 64, 2, 1)), precision="fp16")
+    inputs = [nets.noise(1, 3, 300 + 20 * (seed > 4), 300, seed=seed) for seed in range(7)]
+    return model, inputs, [model(x).tobytes() for x in inputs]
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_convoys_give_the_serial_results_in_order(large, threads):
+    model, inputs, serial = large
+
+    def work(seed):
+        rng = np.random.default_rng(seed)
+        order = rng.choice(7, rng.integers(1, 60), p=[0.18] * 5 + [0.05] * 2)
+        mapped = model.map(inputs[i] for i in order)
+        return [result.tobytes() for result in mapped] == [serial[i] for i in order]
+
+    with ThreadPoolExecutor(threads) as pool:
+        assert all(pool.map(work, range(12)))
+
+
+def test_a_convoy_outlives_an_overflow_a_bad_batch_and_an_early_end(large):
+    model, inputs, serial = large
+    results, batches = [], [*inputs[:5], inputs[0] * 1e6, *inputs[:5], "photo.jpg"]
+    with pytest.warns(mxtrt.MxtrtWarning, match="fp32"), pytest.raises(InputError):
+        results.extend(model.map(batches))
+    assert np.isfinite(results.pop(5)).all()
+    assert [result.tobytes() for result in results] == serial[:5] * 2
+    read = []
+    mapped = model.map(read.append(x) or x for x in inputs[:5] * 9)
+    assert [next(mapped).tobytes() for _ in range(5)] == serial[:5]
+    assert len(read) < 5 + 8
+    mapped.close()
+    assert [result.tobytes() for result in model.map(inputs)] == serial
+
+
+def test_a_call_whose_convoy_failed_to_leave_goes_alone(large, monkeypatch):
+    model, inputs, serial = large
+    failures, go = iter([False] * 3 + [True]), convoy.Member.go
+
+    def failing(member, *event):
+        if next(failures, False):
+            raise DeviceError("no more page-locked memory")
+        return go(member, *event)
+
+    monkeypatch.setattr(convoy.Member, "go", failing)
+    results = []
+    with pytest.raises(DeviceError, match="page-locked"):
+        results.extend(model.map(inputs[:5] * 4))
+    assert len(results) >= 3
+    assert [result.tobytes() for result in results] == (serial[:5] * 4)[: len(results)]
+
+
+def test_map_holds_back_one_result_of_a_slow_source(large):
+    model, inputs, _ = large
+    model(inputs[0])
+    next(model.map(inputs[:1]))
+    read = []
+
+    def camera():
+        while True:
+            time.sleep(0.2)
+            read.append(1)
+            yield inputs[0]
+
+    assert [len(read) for _ in itertools.islice(model.map(camera()), 3)] == [2, 3, 4]
 
 
 def test_kept_results_outlive_the_pool_and_the_model():
