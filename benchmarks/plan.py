@@ -14,6 +14,7 @@ MODELS = {
 }
 BATCHES = (1, 8, 32)
 OVERHEAD = "microseconds over the bare graph"  # in each result: a median and its standard error
+ON_HOST = "microseconds over the bare graph, on the host"
 OF_ONE_SIZE = ("ArcFace r100",)  # a dense layer reads its whole last map
 _IN_TORCHVISION = ("ResNet-50", "MobileNetV2", "DeepLab-v3")
 _IN_DETAIL = ("ResNet-50", "RetinaFace mnet.25", "YOLOv3")
@@ -42,7 +43,7 @@ def _main_row(model: str, batch: int) -> Row:
         "compiled": model in _IN_TORCHVISION,
         "fp32": batch == 1 or (batch == 32 and model not in _HEAVY),
         "map": batch == 1,
-        "dynamic": batch < 32 or model not in _HEAVY,
+        "dynamic": True,
         "preprocess": model in _IN_DETAIL and batch != 8,
         "interfaces": model in _IN_DETAIL and batch != 8,
         _ONCE.get(model, ""): model in _ONCE and batch == 1,

@@ -15,8 +15,8 @@ import torch
 from PIL import Image
 
 import mxtrt
-from benchmarks import peers
-from benchmarks.plan import OF_ONE_SIZE, OVERHEAD, Row
+from benchmarks import overhead, peers
+from benchmarks.plan import OF_ONE_SIZE, ON_HOST, OVERHEAD, Row
 from models.seeded_weights import load_recipe, sample_inputs
 from mxtrt.graph.execute import mxnet_problem, to_ndarray
 from mxtrt.graph.params import dump_params
@@ -56,24 +56,6 @@ def _detection_error(actual: np.ndarray, expected: np.ndarray) -> float:
     return max(relative_error(nearest[found, part], best[found, part]) for part in (1, slice(2, 6)))
 
 
-def _gap(call: Callable[[int], Any], bare: Callable[[int], Any]) -> tuple[float, float]:
-    """The microseconds that `call` takes over `bare`: the median, and its standard error.
-
-    So small a difference needs the two in close turns. A turn's first call, which finds the graph
-    as the other left it, is not timed.
-    """
-
-    def turn(way: Callable[[int], Any]) -> float:
-        way(ROTATION - 1)
-        return time_interleaved({"": way}, calls=ROTATION, warmup=0)[""].median_ms * 1e3
-
-    gaps, deadline = [], time.perf_counter() + 3
-    while len(gaps) < 100 and time.perf_counter() < deadline:
-        gaps.append(turn(call) - turn(bare))
-    low, median, high = np.percentile(gaps, (16, 50, 84)).tolist()
-    return median, 1.25 * (high - low) / 2 / len(gaps) ** 0.5
-
-
 class _DLPackOnly:
     """A GPU array of a library for which mxtrt has no shorter way than DLPack."""
 
@@ -108,7 +90,9 @@ class Contest:
         times = {name: asdict(timing) for name, timing in timings.items()}
         if mapped := times.get("mxtrt map"):
             mapped.update((key, mapped[key] / MAPPED) for key in ("median_ms", "p99_ms"))
-        self.facts[OVERHEAD] = _gap(self.ways["mxtrt, data on the GPU"], self.ways["bare graph"])
+        call, bare = self.ways["mxtrt, data on the GPU"], self.ways["bare graph"]
+        self.facts[OVERHEAD] = overhead.in_all(call, bare, ROTATION)
+        self.facts[ON_HOST] = overhead.on_host(call, bare, self._lanes[-1])
         if self.row.profile:
             self._profile()
         if "warm_start" in self.row.extras:
@@ -171,6 +155,7 @@ class Contest:
             lane.start(self.on_host[0])
             lane.wait(lane.stream)
         home.append(lane)
+        self._lanes = home
         nowhere = [0] * len(lane.inputs), [0] * len(lane.results)
 
         def launch(_: int) -> None:

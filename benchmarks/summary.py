@@ -7,7 +7,7 @@ from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
 
-from benchmarks.plan import BATCHES, MODELS, OVERHEAD, ROWS, Row
+from benchmarks.plan import BATCHES, MODELS, ON_HOST, OVERHEAD, ROWS, Row
 from mxtrt.tools.charts import bar_chart
 from mxtrt.tools.timing import Timing
 
@@ -84,7 +84,9 @@ def _print_rows(results: Results, ways: list[str], cell: Callable[[dict, str], s
 
 def _print_overheads(results: Results) -> None:
     found = {
-        (row.model, row.batch): "{:.0f} ± {:.0f}".format(*result[OVERHEAD])
+        (row.model, row.batch): "{:.0f} ± {:.0f} ({:.0f})".format(
+            *result[OVERHEAD], result[ON_HOST]
+        )
         for row, result in results.items()
     }
     lines = [
