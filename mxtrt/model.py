@@ -24,6 +24,7 @@ from mxtrt.html import card
 from mxtrt.prepared import Prepared, Signature
 from mxtrt.report import Report
 from mxtrt.runtime.heap import returning_memory
+from mxtrt.runtime.runner import Pipeline
 from mxtrt.saved import Saved, restore
 
 
@@ -87,11 +88,12 @@ class Model(DropIn):
         """
         flying: deque[Callable[[], list[Any]]] = deque()
         signature, finishing = self._signature, False
+        submit = partial(Router.submit, pipeline=Pipeline())
         try:
             try:
                 for batch in batches:
                     arrays = signature.arrange(*_as_arguments(batch, signature.nested_inputs))
-                    pending, depth = self._routes.call(Router.submit, arrays)
+                    pending, depth = self._routes.call(submit, arrays)
                     flying.append(partial(_finish, pending, type(arrays[0])))
                     if finishing := len(flying) >= depth:
                         yield self._regroup(flying.popleft()())

@@ -11,7 +11,7 @@ from mxtrt.dispatch.build import Build, Factory
 from mxtrt.dispatch.builds import Builds
 from mxtrt.errors import InputError, warn
 from mxtrt.runtime.arrays import NUMPY, Kind, kind_of, on_host
-from mxtrt.runtime.runner import Overflow
+from mxtrt.runtime.runner import Overflow, Pipeline
 from mxtrt.shapes import Ranges, Shapes
 
 # A batch from host memory runs in about four chunks, so that copying and computing overlap. Smaller
@@ -33,7 +33,6 @@ class Router:
         self._gpu = factory.target.gpu.index if factory.target.gpu else None
         self._whole_numbers = [i for i, t in enumerate(factory.input_types.values()) if "int" in t]
         self._chunk_sizes: dict[Shapes, int] = {}
-        self._submitted: Shapes = ()
 
     def prepare(self) -> None:
         if self.whole.limits.keys() >= set(self.names):
@@ -64,7 +63,9 @@ class Router:
             outputs[index] = kind.astype(outputs[index], dtype)
         return outputs
 
-    def submit(self, arrays: Sequence[Any]) -> tuple[Callable[[], list[Any]], int]:
+    def submit(
+        self, arrays: Sequence[Any], pipeline: Pipeline
+    ) -> tuple[Callable[[], list[Any]], int]:
         """A function that waits for the outputs, and how many calls are worth having under way."""
         kind = kind_of(arrays[0])
         if kind.gpu is not None:
@@ -73,9 +74,8 @@ class Router:
         inputs = self._on_host(arrays)
         shapes = tuple([array.shape for array in inputs])
         self.latest = build = self.whole.get(shapes, lambda: inputs)
-        is_repeated, self._submitted = shapes == self._submitted, shapes
         try:
-            pending = build.runner.submit(inputs, is_repeated)
+            pending, depth = build.runner.submit(inputs, pipeline)
         except Overflow:
             outputs = self._in_fp32(kind, inputs)
             return lambda: outputs, 1
@@ -86,7 +86,7 @@ class Router:
             except Overflow as overflow:
                 return self._in_fp32(kind, overflow.inputs)
 
-        return finish, build.runner.depth
+        return finish, depth
 
     def _on_host(self, arrays: Sequence[Any]) -> list[np.ndarray]:
         inputs = on_host(self.names, arrays)

@@ -4,7 +4,6 @@ Calls that are at the same layer at the same time take up to an eighth less time
 start whenever their inputs arrive. The next group's inputs are copied meanwhile.
 """
 
-import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -37,7 +36,7 @@ class Member:
 
 
 class Convoys:
-    """Any thread may use it, with the CUDA context current."""
+    """Those of one pipeline. Its methods need the CUDA context to be current."""
 
     def __init__(self, context: Context) -> None:
         untimed = driver.CUevent_flags.CU_EVENT_DISABLE_TIMING
@@ -47,7 +46,6 @@ class Convoys:
         )
         self._waiting: list[Member] = []
         self._computing: list[Any] = []  # the events of the last group that may be yet to come
-        self._lock = threading.Lock()
 
     def join(self, member: Member, size: int) -> int:
         """The group leaves when it has `size` members, or sooner if the GPU has nothing to do.
@@ -55,19 +53,17 @@ class Convoys:
         Returns how many calls are worth having under way. A source that the GPU keeps up with, such
         as a camera, gains nothing by waiting for its results.
         """
-        with self._lock:
-            while self._computing and driver.cuEventQuery(self._computing[-1])[0] is _HAS_COME:
-                self._computing.pop()
-            keeps_up = not self._computing and not self._waiting
-            self._waiting.append(member)
-            if len(self._waiting) >= size or not self._computing:
-                self._leave()
+        while self._computing and driver.cuEventQuery(self._computing[-1])[0] is _HAS_COME:
+            self._computing.pop()
+        keeps_up = not self._computing and not self._waiting
+        self._waiting.append(member)
+        if len(self._waiting) >= size or not self._computing:
+            self._leave()
         return 2 if keeps_up else 2 * size
 
     def finish(self, member: Member) -> list[np.ndarray]:
-        with self._lock:
-            if member in self._waiting:
-                self._leave()
+        if member in self._waiting:
+            self._leave()
         return (member.pending or member.go())()  # it goes alone if its group failed to leave
 
     def _leave(self) -> None:

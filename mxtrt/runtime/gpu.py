@@ -20,15 +20,17 @@ from mxtrt.runtime.devices import Gpu
 from mxtrt.runtime.engines import Engine
 from mxtrt.runtime.host import HostFunction, host_function
 from mxtrt.runtime.kernels import Kernels
-from mxtrt.runtime.lane import FERRIED_INPUT_BYTES, HANDED, Lane, Loaded
+from mxtrt.runtime.lane import HANDED, Lane, Loaded
 from mxtrt.runtime.pool import MAX_SHAPES, LanePool
-from mxtrt.runtime.runner import Arrays, Overflow, Pending, Runner
+from mxtrt.runtime.runner import Arrays, Overflow, Pending, Pipeline, Runner
 from mxtrt.shapes import Shapes
 
 MAX_CALLS = 8  # at once; further threads wait their turn
 # Calls that compute at once in a pipeline: three overlap copying with computing, and more fill the
 # GPU while their lanes are small. Large ones only push each other out of its cache.
 MIN_DEPTH, MAX_DEPTH, _OVERLAPPED_BYTES = 3, 6, 400 << 20
+# Convoys gain only with weights that crowd the GPU's cache, and cost the host time.
+_HEAVY_BYTES = 32 << 20
 CHUNKS_IN_FLIGHT = 4
 # These parts of the GPU's memory may go to a pipeline's lanes, and to results that a lane holds.
 _PIPELINE_SHARE, _SPARE_SHARE = 8, 64
@@ -68,10 +70,10 @@ class GpuRunner(Runner):
                 _load(segment, cache, f"{key} {gpu.name} {index}")
                 for index, segment in enumerate(program.segments)
             ]
-            self._convoys = Convoys(self._context)
         kernels = Kernels(self._context, gpu.capability, cache)
         races = is_rtx() and gpu.capability not in RTX_GPUS
         self.lanes = LanePool(Loaded(program, parts, self._context, kernels, races, limits or {}))
+        self._is_heavy = sum(len(segment.payload) for segment in program.segments) >= _HEAVY_BYTES
         self._spare_bytes = gpu.memory // _SPARE_SHARE
         self._pools: OrderedDict[int, ResultPool] = OrderedDict()
         self._lock = threading.Lock()
@@ -80,36 +82,42 @@ class GpuRunner(Runner):
 
     def run(self, inputs: Arrays) -> list[np.ndarray]:
         with self._call:
-            lane, home = self.lanes.take(tuple([array.shape for array in inputs]))
-            lane.launch(lane.stream, *lane.upload(inputs, lane.landing is not None))
+            lane, home, ends = self._upload(inputs, tuple([array.shape for array in inputs]))
+            lane.launch(lane.stream, *ends)
             return self._download(lane, home)()
 
-    def submit(self, inputs: Arrays, is_repeated: bool) -> Pending:
+    def submit(self, inputs: Arrays, pipeline: Pipeline) -> tuple[Pending, int]:
+        shapes = tuple([array.shape for array in inputs])
+        is_repeated, pipeline.shapes = shapes == pipeline.shapes, shapes
         with self._context:
-            lane, home = self.lanes.take(tuple([array.shape for array in inputs]))
-            ends = lane.upload(inputs, lane.landing is not None)
-            launch = partial(lane.launch, lane.stream, *ends)
-            member = Member(lane.stream, launch, partial(self._download, lane, home))
-            self.depth = self._send(member, lane, is_repeated)
+            lane, home, ends = self._upload(inputs, shapes)
+            gaining, room = max(_OVERLAPPED_BYTES // lane.nbytes, MIN_DEPTH), self._room_for(lane)
+            size = min(gaining, room // 2, CONVOY)
+            if is_repeated and size >= MIN_DEPTH and self._suits_convoys(lane):
+                pipeline.convoys = convoys = pipeline.convoys or Convoys(self._context)
+                launch = partial(lane.launch, lane.stream, *ends)
+                member = Member(lane.stream, launch, partial(self._download, lane, home))
+                finish: Pending = partial(convoys.finish, member)
+                depth = convoys.join(member, size)
+            else:
+                lane.launch(lane.stream, *ends)
+                finish, depth = self._download(lane, home), min(gaining, room, MAX_DEPTH)
 
         def pending() -> list[np.ndarray]:
             with self._context:
-                return self._convoys.finish(member)
+                return finish()
 
-        return pending
+        return pending, depth
 
-    def _send(self, member: Member, lane: Lane, is_repeated: bool) -> int:
-        """Returns how many calls are worth having under way.
+    def _suits_convoys(self, lane: Lane) -> bool:
+        """Small inputs make short kernels, and then waiting costs more than it gains."""
+        return self._is_heavy and not all(lane.is_ferried) and lane.nbytes <= _OVERLAPPED_BYTES
 
-        Small inputs make short kernels, and then waiting for a convoy costs more than it gains.
-        """
-        gaining, room = max(_OVERLAPPED_BYTES // lane.nbytes, MIN_DEPTH), self._room_for(lane)
-        size = min(gaining, room // 2, CONVOY)
-        is_small = all(x.nbytes <= FERRIED_INPUT_BYTES for x in lane.inputs)
-        if is_small or not is_repeated or size < MIN_DEPTH or lane.nbytes > _OVERLAPPED_BYTES:
-            member.go()
-            return min(gaining, room, MAX_DEPTH)
-        return self._convoys.join(member, size)
+    def _upload(
+        self, inputs: Arrays, shapes: Shapes
+    ) -> tuple[Lane, list[Lane], Sequence[list[int]]]:
+        lane, home = self.lanes.take(shapes)
+        return lane, home, lane.upload(inputs, lane.landing is not None)
 
     def _download(self, lane: Lane, home: list[Lane]) -> Pending:
         size, landing = lane.result_bytes, lane.landing

@@ -89,6 +89,7 @@ class Lane:
         self.tensors = dict(zip(names, placed))
         self.inputs = [self.tensors[name] for name in program.input_types]
         self.input_types = [buffer.dtype for buffer in self.inputs]
+        self.is_ferried = [buffer.nbytes <= FERRIED_INPUT_BYTES for buffer in self.inputs]
         # Memory for the next results on the GPU: its kind and stream, and what reserve() gave.
         self.spare: tuple[Any, Any, list[int]] = None, None, []
         self.handed: deque[Any] = deque(maxlen=HANDED)
@@ -131,7 +132,7 @@ class Lane:
         for index, (array, staged) in enumerate(zip(arrays, self.staged)):
             part = staged if array.shape == staged.shape else staged[: len(array)]
             stage(array, part)
-            pinned, is_small = self._staging[index], staged.nbytes <= FERRIED_INPUT_BYTES
+            pinned, is_small = self._staging[index], self.is_ferried[index]
             addresses.append(pinned.mapped if is_small else 0)
             if not is_small:
                 target = self.inputs[index].address

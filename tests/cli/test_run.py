@@ -63,7 +63,7 @@ def test_bad_files_do_not_cost_the_rest(cli):
 
 
 def test_map_puts_no_result_in_the_place_of_a_failed_one(cli, monkeypatch):
-    def submit(_, arrays):
+    def submit(_, arrays, pipeline):
         def finish():
             if arrays[0] == 1:
                 raise DeviceError("lost")

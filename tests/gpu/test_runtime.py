@@ -3,7 +3,9 @@
 import itertools
 import multiprocessing
 import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -64,7 +66,8 @@ def large():
         x = net("relu", net.conv(x, channels, 64))
     model = mxtrt.accelerate(net.graph(net.conv(x, 64, 2, 1)), precision="fp16")
     inputs = [nets.noise(1, 3, 300 + 20 * (seed > 4), 300, seed=seed) for seed in range(7)]
-    return model, inputs, [model(x).tobytes() for x in inputs]
+    with patch("mxtrt.runtime.gpu._HEAVY_BYTES", 0):
+        return model, inputs, [model(x).tobytes() for x in inputs]
 
 
 @pytest.mark.parametrize("threads", [1, 3])
@@ -111,6 +114,26 @@ def test_a_call_whose_convoy_failed_to_leave_goes_alone(large, monkeypatch):
         results.extend(model.map(inputs[:5] * 4))
     assert len(results) >= 3
     assert [result.tobytes() for result in results] == (serial[:5] * 4)[: len(results)]
+
+
+@pytest.mark.parametrize(("filters", "joined"), [(8, 0), (4400, 8)])
+def test_only_a_model_with_many_weights_goes_in_convoys(filters, joined):
+    net = nets.Net()
+    x = net("relu", net.conv(variable("data"), 4096, filters, 1))
+    model, x = mxtrt.accelerate(net.graph(x), precision="fp16"), nets.noise(1, 4096, 9, 9)
+    serial, join = model(x).tobytes(), convoy.Convoys.join
+    with patch.object(convoy.Convoys, "join", autospec=True, side_effect=join) as spy:
+        assert [result.tobytes() for result in model.map([x] * 9)] == [serial] * 9
+    assert spy.call_count == joined
+
+
+def test_maps_that_take_turns_have_convoys_of_their_own(large):
+    model, inputs, serial = large
+    join = convoy.Convoys.join
+    with patch.object(convoy.Convoys, "join", autospec=True, side_effect=join) as spy:
+        pairs = list(zip(model.map([inputs[0]] * 20), model.map([inputs[6]] * 20)))
+    assert {(a.tobytes(), b.tobytes()) for a, b in pairs} == {(serial[0], serial[6])}
+    assert list(Counter(call.args[0] for call in spy.call_args_list).values()) == [19, 19]
 
 
 def test_map_holds_back_one_result_of_a_slow_source(large):
