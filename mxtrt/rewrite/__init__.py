@@ -15,6 +15,7 @@ from mxtrt.rewrite.merge_heads import merge_heads
 from mxtrt.rewrite.pair_columns import pair_columns
 from mxtrt.rewrite.pool_in_place import pool_in_place
 from mxtrt.rewrite.select_first import select_first
+from mxtrt.rewrite.shrink_dilations import shrink_dilations
 from mxtrt.rewrite.split_sums import split_sums
 from mxtrt.rewrite.stop_early import stop_early
 from mxtrt.rewrite.transpose_convolutions import transpose_convolutions
@@ -42,6 +43,7 @@ HOPPER_PASSES: list[Callable[[Network], Network]] = [
     split_sums,
     pool_in_place,
     pair_columns,
+    shrink_dilations,
     unfold_strides,
     transpose_convolutions,
 ]

@@ -9,7 +9,8 @@ from typing import Any
 from mxtrt.export.values import HALF, Network, Op, Value
 
 _LARGE = 1 << 21  # elements
-_WINDOW = 196  # pixels; a larger map is pooled by columns first
+_WINDOW = 196  # pixels; a larger map is pooled in two steps
+_SIDE, _TILE = 5, 9  # the first takes tiles: their longest side, and their fewest pixels
 
 
 def pool_in_place(network: Network) -> Network:
@@ -25,6 +26,9 @@ def pool_in_place(network: Network) -> Network:
         height, width = x.shape[2:]
         if height * width <= _WINDOW:
             return g.AveragePool(x, kernel_shape=[height, width])
-        return g.GlobalAveragePool(g.AveragePool(x, kernel_shape=[height, 1]))
+        tile = [max(n for n in range(1, _SIDE + 1) if not size % n) for size in (height, width)]
+        if math.prod(tile) < _TILE:
+            tile = [height, 1]
+        return g.GlobalAveragePool(g.AveragePool(x, kernel_shape=tile, strides=tile))
 
     return network.rebuild(visit)

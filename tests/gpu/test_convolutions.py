@@ -12,6 +12,7 @@ from tests.support.convolutions import (
     grouped,
     joined_and_resized,
     pooled,
+    pyramid,
     side_by_side,
     stem,
     thin_branches,
@@ -85,6 +86,9 @@ LARGE = {
     "one narrow embedding": (partial(embedding, 520, 5, 10), (1, 8, 5, 5)),
     "many small maps": (partial(pooled, 512), (32, 8, 12, 13)),
     "a large map": (partial(pooled, 264), (1, 8, 300, 51)),
+    "a large map of prime sides": (partial(pooled, 264), (1, 8, 101, 97)),
+    "a pyramid": (partial(pyramid, 136, 128, [12, 24, 36]), (2, 8, 41, 60)),
+    "unrelated dilations": (partial(pyramid, 128, 264, [16, 17, 27]), (1, 8, 34, 49)),
 }
 
 

@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import replace
 from unittest.mock import patch
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -14,6 +15,7 @@ from mxtrt.rewrite import HOPPER_PASSES, apply
 from mxtrt.rewrite.expand_prelu import expand_prelu
 from mxtrt.rewrite.keep_convolutions import keep_convolutions
 from mxtrt.rewrite.pair_columns import pair_columns
+from mxtrt.rewrite.shrink_dilations import shrink_dilations
 from mxtrt.runtime.cpu import CpuRunner
 from mxtrt.shapes import parse_shapes
 from tests.ops.harness import assert_same
@@ -24,6 +26,7 @@ from tests.support.convolutions import (
     grouped,
     joined_and_resized,
     pooled,
+    pyramid,
     side_by_side,
     stem,
     thin_branches,
@@ -170,11 +173,48 @@ def test_only_a_few_long_sums_are_split(channels, size, batch, split):
 
 @pytest.mark.parametrize(
     ("size", "batch", "side", "counts"),
-    [(32, 32, 12, [1, 0]), (2, 2, 50, [1, 1]), (2, 2, 12, [0, 1]), (2, (1, 3), 50, [0, 1])],
+    [
+        (32, 32, 12, [1, 0]),
+        (2, 2, 50, [1, 1]),
+        (2, 2, 46, [1, 1]),
+        (2, 2, 12, [0, 1]),
+        (2, (1, 3), 50, [0, 1]),
+    ],
 )
 def test_only_a_large_map_is_pooled_through_a_window(size, batch, side, counts):
     kinds, _ = kinds_on_hopper(pooled(512), noise(size, 8, side, side + 1), batch)
     assert [kinds["AveragePool"], kinds["GlobalAveragePool"]] == counts
+
+
+@given(
+    st.lists(st.integers(14, 40), min_size=1, max_size=3), st.integers(1, 50), st.integers(1, 50)
+)
+def test_a_dilated_layer_on_smaller_images_gives_the_same(dilations, height, width):
+    with patch.dict(shrink_dilations.__globals__, _CHANNELS=8, _MOST_GROWTH=np.inf):
+        kinds, _ = kinds_on_hopper(pyramid(8, 8, dilations), noise(2, 8, height, width), 2)
+    assert bool(kinds["Transpose"]) == (max(dilations) > 15)
+
+
+@pytest.mark.parametrize(
+    ("channels", "filters", "dilations", "batch", "side", "left", "copies"),
+    [
+        (128, 128, [12, 24, 36], 1, 41, [12, 8, 12], 1),
+        (128, 128, [16, 27], 1, 30, [8, 9], 2),
+        (128, 128, [15], 1, 30, [15], 0),
+        (128, 128, [17], 1, 20, [17], 0),
+        (128, 128, [16], (1, 3), 30, [16], 0),
+        (64, 128, [16], 1, 30, [16], 0),
+        (128, 128, [16], 8, 64, [16], 0),
+        (128, 256, [16], 8, 64, [8], 1),
+    ],
+)
+def test_dilations_shrink_where_that_gains(channels, filters, dilations, batch, side, left, copies):
+    shapes = parse_shapes({"data": (batch, 8, side, side)})
+    converted = convert(pyramid(channels, filters, dilations), shapes).in_precision("fp16")
+    ops = shrink_dilations(converted.network).ops
+    layers = [op for op in ops if op.kind == "Conv" and op.inputs[1].extents[2:] == (3, 3)]
+    assert [op.attrs["dilations"][0] for op in layers] == left
+    assert len({op.inputs[0] for op in layers if op.inputs[0].made_by("Transpose")}) == copies
 
 
 def test_the_gate_of_one_sample_is_in_fp32_from_end_to_end():

@@ -154,3 +154,12 @@ def joined_and_resized(channels):
     joined = net("Concat", layer(1), layer(3), dim=1, num_args=2)
     larger = net("UpSampling", layer(3), scale=2, sample_type="nearest", num_args=1)
     return net.graph(net.conv(joined, 2 * channels, 8, 1), net.conv(larger, channels, 8, 1))
+
+
+def pyramid(channels, filters, dilations):
+    """Dilated layers that read one map, as in DeepLab. It takes 8 channels."""
+    net = nets.Net()
+    x = net("relu", net.conv(variable("data"), 8, channels, 1))
+    layers = [net.conv(x, channels, filters, dilate=(d, d), pad=(d, d)) for d in dilations]
+    joined = net("Concat", *(net("relu", layer) for layer in layers), num_args=len(layers))
+    return net.graph(net.conv(joined, filters * len(layers), 8, 1))
