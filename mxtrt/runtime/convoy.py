@@ -39,11 +39,7 @@ class Convoys:
     """Those of one pipeline. Its methods need the CUDA context to be current."""
 
     def __init__(self, context: Context) -> None:
-        untimed = driver.CUevent_flags.CU_EVENT_DISABLE_TIMING
-        self._gate, *self._events = (
-            context.own(self, driver.cuEventDestroy, check(driver.cuEventCreate(untimed)))
-            for _ in range(1 + CONVOY)
-        )
+        self._gate, *self._events = (context.event(self) for _ in range(1 + CONVOY))
         self._waiting: list[Member] = []
         self._computing: list[Any] = []  # the events of the last group that may be yet to come
 

@@ -104,6 +104,10 @@ class Context:
         flags = driver.CUstream_flags.CU_STREAM_NON_BLOCKING
         return self.own(owner, driver.cuStreamDestroy, check(driver.cuStreamCreate(flags)))
 
+    def event(self, owner: object) -> Any:
+        flags = driver.CUevent_flags.CU_EVENT_DISABLE_TIMING
+        return self.own(owner, driver.cuEventDestroy, check(driver.cuEventCreate(flags)))
+
     def _free(self, free: Callable[[Any], Any], handle: Any, _keep: object) -> None:
         if not _forked:
             with self:

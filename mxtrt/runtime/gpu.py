@@ -31,7 +31,7 @@ MAX_CALLS = 8  # at once; further threads wait their turn
 MIN_DEPTH, MAX_DEPTH, _OVERLAPPED_BYTES = 3, 6, 400 << 20
 # Convoys gain only with weights that crowd the GPU's cache, and cost the host time.
 _HEAVY_BYTES = 32 << 20
-CHUNKS_IN_FLIGHT = 4
+CHUNKS_IN_FLIGHT, _CHUNKS_COMPUTING = 4, 2
 # These parts of the GPU's memory may go to a pipeline's lanes, and to results that a lane holds.
 _PIPELINE_SHARE, _SPARE_SHARE = 8, 64
 
@@ -155,7 +155,7 @@ class GpuRunner(Runner):
                         lane = flying[0][0]
                         flying.rotate(-1)
                         overflowed |= lane.wait(lane.stream)
-                    lane.start([array[start : start + chunk] for array in inputs])
+                    _start_chunk(flying, [array[start : start + chunk] for array in inputs])
                     if not start:
                         wholes = [Buffer((batch, *b.shape[1:]), b.dtype) for b in lane.results]
                         wholes, size = lay_out(wholes)
@@ -231,6 +231,22 @@ class GpuRunner(Runner):
                     self._pools.popitem(last=False)
             pool = self._pools[size]
         return pool.take()
+
+
+def _start_chunk(flying: Sequence[tuple[Lane, list[Lane]]], arrays: Arrays) -> None:
+    """On the last lane in `flying`.
+
+    Chunks that compute at once end together, and no download would then overlap with computing.
+    So those with large results take turns.
+    """
+    lane = flying[-1][0]
+    ends, takes_turns = lane.upload(arrays), lane.landing is None
+    if takes_turns and len(flying) > _CHUNKS_COMPUTING:
+        earlier = flying[-1 - _CHUNKS_COMPUTING][0]
+        check(driver.cuStreamWaitEvent(lane.stream, earlier.computed, 0))
+    lane.launch(lane.stream, *ends)
+    if takes_turns:
+        check(driver.cuEventRecord(lane.computed, lane.stream))
 
 
 def _load(segment: Segment, cache: Cache, key: str) -> Engine | HostFunction | None:

@@ -63,7 +63,7 @@ class Lane:
 
     def __init__(self, loaded: Loaded, shapes: Sequence[Shape]) -> None:
         self.loaded, self._context, program = loaded, loaded.context, loaded.program
-        self.stream = self._context.stream(self)
+        self.stream, self.computed = self._context.stream(self), self._context.event(self)
         self._names = [*program.input_types, *program.outputs]  # a slot is a place in this list
         self._alarm = Pinned(self._context, 4)
         self._raised = self._alarm.array.data.cast("i")

@@ -168,6 +168,17 @@ def test_a_batch_in_chunks_gives_what_it_gives_whole(batch, monkeypatch):
     assert model.report.shapes == {"data": "2x3x128x128"}
 
 
+@pytest.mark.parametrize("batch", [4, 7, 21])
+def test_chunks_with_large_results_keep_their_places(batch, monkeypatch):
+    monkeypatch.setattr(router, "CHUNK_BYTES", [2 * 3 * 128 * 128 * 4] * 2)
+    net = nets.Net()
+    model = mxtrt.accelerate(net.graph(net("_mul_scalar", variable("data"), scalar=2)))
+    for seed in range(3):
+        x = nets.noise(batch, 3, 128, 128, seed=seed)
+        np.testing.assert_array_equal(model(x), x * 2)
+    assert model.report.shapes == {"data": "2x3x128x128"}
+
+
 def test_a_graph_that_mixes_samples_is_never_split(monkeypatch):
     monkeypatch.setattr(router, "CHUNK_BYTES", (64, 64))
     net, x = nets.Net(), nets.noise(16, 8)
