@@ -75,7 +75,7 @@ class Router:
         shapes = tuple([array.shape for array in inputs])
         self.latest = build = self.whole.get(shapes, lambda: inputs)
         try:
-            pending, depth = build.runner.submit(inputs, pipeline)
+            pending, depth = build.runner.submit(inputs, shapes, pipeline)
         except Overflow:
             outputs = self._in_fp32(kind, inputs)
             return lambda: outputs, 1

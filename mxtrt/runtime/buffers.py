@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import mmap
-from collections import deque
+import threading
+from collections import OrderedDict, deque
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -57,7 +58,26 @@ class Pinned:
         self.mapped = int(check(driver.cuMemHostGetDevicePointer(self.address, 0)))
 
 
-class ResultPool:
+class ResultPools:
+    """A pool for each of the last `count` new sizes. Any thread may take a block."""
+
+    def __init__(self, context: Context, count: int) -> None:
+        self._context, self._count = context, count
+        self._pools: OrderedDict[int, _ResultPool] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def take(self, size: int) -> tuple[np.ndarray, int]:
+        """A block of bytes, and its address."""
+        with self._lock:
+            if size not in self._pools:
+                self._pools[size] = _ResultPool(self._context, size)
+                if len(self._pools) > self._count:
+                    self._pools.popitem(last=False)
+            pool = self._pools[size]
+        return pool.take()
+
+
+class _ResultPool:
     """Blocks that the GPU writes results to, which then belong to the caller without a copy.
 
     A block returns when the caller's last view of it has gone. A caller who keeps many results
@@ -71,7 +91,6 @@ class ResultPool:
         self._unmade = min(max(_POOL_BYTES // max(size, 1), fewest), most)
 
     def take(self) -> tuple[np.ndarray, int]:
-        """A block of bytes, and its address."""
         try:
             block = self._free.pop()
         except IndexError:

@@ -1,7 +1,7 @@
 """Starts a pipeline's calls in groups, each once the group before it has ended.
 
 Calls that are at the same layer at the same time take up to an eighth less time than calls that
-start whenever their inputs arrive. The next group's inputs are copied meanwhile.
+start whenever their inputs arrive.
 """
 
 from collections.abc import Callable
@@ -14,6 +14,7 @@ from mxtrt.runtime.cuda import Context, check, driver
 from mxtrt.runtime.runner import Pending
 
 CONVOY = 4  # calls at most
+GROUPS = 2  # under way: one computes while the next is copied
 _HAS_COME = driver.CUresult.CUDA_SUCCESS
 
 
@@ -39,6 +40,7 @@ class Convoys:
     """Those of one pipeline. Its methods need the CUDA context to be current."""
 
     def __init__(self, context: Context) -> None:
+        # Not the lanes' events: a lane may be freed while its event is still in `_computing`.
         self._gate, *self._events = (context.event(self) for _ in range(1 + CONVOY))
         self._waiting: list[Member] = []
         self._computing: list[Any] = []  # the events of the last group that may be yet to come
@@ -55,7 +57,7 @@ class Convoys:
         self._waiting.append(member)
         if len(self._waiting) >= size or not self._computing:
             self._leave()
-        return 2 if keeps_up else 2 * size
+        return GROUPS * (1 if keeps_up else size)
 
     def finish(self, member: Member) -> list[np.ndarray]:
         if member in self._waiting:

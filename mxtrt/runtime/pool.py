@@ -18,8 +18,8 @@ RENEW_AFTER, FORGET_AFTER = 4, 64
 class LanePool:
     """Any thread may take a lane, with the CUDA context current."""
 
-    def __init__(self, loaded: Loaded) -> None:
-        self.loaded = loaded
+    def __init__(self, loaded: Loaded, pipeline_bytes: int) -> None:
+        self.loaded, self._pipeline_bytes = loaded, pipeline_bytes
         self.idle: OrderedDict[Shapes, list[Lane]] = OrderedDict()
         self._compiled_for: set[Shapes] = set()
         self._making = threading.Lock()
@@ -42,6 +42,10 @@ class LanePool:
             if len(self.idle) > MAX_SHAPES:
                 self.idle.popitem(last=False)
         return lane, home
+
+    def room_for(self, lane: Lane) -> int:
+        """How many such lanes one pipeline of calls or chunks may hold."""
+        return max(self._pipeline_bytes // lane.nbytes, 1)
 
     def _compile(self, shapes: Shapes) -> Lane:
         if (count := len(self._compiled_for)) and not count % RENEW_AFTER:

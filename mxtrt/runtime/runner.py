@@ -41,7 +41,7 @@ class Runner(ABC):
     def run(self, inputs: Arrays) -> list[np.ndarray]:
         """New arrays. Inputs may have any layout and any numeric type."""
 
-    def submit(self, inputs: Arrays, pipeline: Pipeline) -> tuple[Pending, int]:
+    def submit(self, inputs: Arrays, shapes: Shapes, pipeline: Pipeline) -> tuple[Pending, int]:
         """Start a call, whose inputs may then change. Also how many are worth having under way."""
         outputs = self.run(inputs)
         return lambda: outputs, 1
