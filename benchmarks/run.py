@@ -8,6 +8,7 @@ import argparse
 import json
 import multiprocessing
 import sys
+import time
 import traceback
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -75,7 +76,9 @@ def _work(row: Row, models: Path, pipe: Connection) -> None:
     try:
         from benchmarks.row import Contest
 
+        started = time.perf_counter()
         contest = Contest(row, models)
+        print(f"{row} is ready after {time.perf_counter() - started:.0f} s", file=sys.stderr)
         pipe.send(None)
         pipe.recv()
         pipe.send(contest.measure())
