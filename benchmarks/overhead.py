@@ -8,43 +8,36 @@ from unittest.mock import patch
 import numpy as np
 
 from mxtrt.runtime.lane import Lane
-from mxtrt.tools.timing import time_interleaved
 
 Way = Callable[[int], Any]  # from the number of the call
 
 
-def in_all(call: Way, bare: Way, rotation: int) -> tuple[float, float]:
-    """The median, and its standard error.
+def gaps(call: Way, bare: Way, lane: Lane, rotation: int) -> list[tuple[float, float]]:
+    """The median and its standard error: in all, and on the host. Both ways must use `lane`.
 
-    So small a difference needs the two in close turns. A turn's first call, which finds the graph
-    as the other left it, is not timed.
+    The second leaves out the time from launch to completion, whose noise hides it in long rows.
+    So small a difference needs the two ways in close turns.
     """
-
-    def turn(way: Way) -> float:
-        way(rotation - 1)
-        return time_interleaved({"": way}, calls=rotation, warmup=0)[""].median_ms * 1e3
-
-    gaps, deadline = [], time.perf_counter() + 3
-    while len(gaps) < 100 and time.perf_counter() < deadline:
-        gaps.append(turn(call) - turn(bare))
-    low, median, high = np.percentile(gaps, (16, 50, 84)).tolist()
-    return median, 1.25 * (high - low) / 2 / len(gaps) ** 0.5
-
-
-def on_host(call: Way, bare: Way, lane: Lane) -> float:
-    """The same without the time from launch to completion, whose noise hides it in long rows."""
     marks: list[float] = []
 
     def marked(method: Callable[..., Any]) -> Callable[..., Any]:
         return lambda *arguments: (method(*arguments), marks.append(time.perf_counter()))[0]
 
-    def outside(way: Way, number: int) -> float:
+    def timed(way: Way, number: int) -> tuple[float, float]:
         marks.clear()
         started = time.perf_counter()
         way(number)
-        ended, (launched, completed) = time.perf_counter(), marks
-        return (launched - started + ended - completed) * 1e6
+        taken, (launched, completed) = time.perf_counter() - started, marks
+        return taken, taken - (completed - launched)
 
+    def turn(way: Way) -> np.ndarray:
+        way(rotation - 1)  # it finds the graph as the other way left it
+        return np.median([timed(way, number) for number in range(rotation)], axis=0) * 1e6
+
+    found, deadline = [], time.perf_counter() + 3
     with patch.multiple(lane, launch=marked(lane.launch), wait=marked(lane.wait)):
-        ours, floor = (np.median([outside(way, n) for n in range(15)]) for way in (call, bare))
-    return float(ours - floor)
+        while len(found) < 100 and time.perf_counter() < deadline:
+            found.append(turn(call) - turn(bare))
+    low, median, high = np.percentile(found, (16, 50, 84), axis=0)
+    errors = 1.25 * (high - low) / 2 / len(found) ** 0.5
+    return list(zip(median.tolist(), errors.tolist()))

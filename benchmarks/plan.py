@@ -13,7 +13,8 @@ MODELS = {
     "DeepLab-v3": "deeplab_resnet50_citys",
 }
 BATCHES = (1, 8, 32)
-OVERHEAD = "microseconds over the bare graph"  # in each result: a median and its standard error
+# In each result, both are a median and its standard error.
+OVERHEAD = "microseconds over the bare graph"
 ON_HOST = "microseconds over the bare graph, on the host"
 OF_ONE_SIZE = ("ArcFace r100",)  # a dense layer reads its whole last map
 _IN_TORCHVISION = ("ResNet-50", "MobileNetV2", "DeepLab-v3")

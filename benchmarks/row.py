@@ -91,8 +91,8 @@ class Contest:
         if mapped := times.get("mxtrt map"):
             mapped.update((key, mapped[key] / MAPPED) for key in ("median_ms", "p99_ms"))
         call, bare = self.ways["mxtrt, data on the GPU"], self.ways["bare graph"]
-        self.facts[OVERHEAD] = overhead.in_all(call, bare, ROTATION)
-        self.facts[ON_HOST] = overhead.on_host(call, bare, self._lanes[-1])
+        gaps = overhead.gaps(call, bare, self._lanes[-1], ROTATION)
+        self.facts[OVERHEAD], self.facts[ON_HOST] = gaps
         if self.row.profile:
             self._profile()
         if "warm_start" in self.row.extras:

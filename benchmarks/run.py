@@ -10,6 +10,9 @@ import multiprocessing
 import sys
 import time
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
 
@@ -38,31 +41,50 @@ def main() -> int:
 
 
 def _run_wave(rows: list[Row], models: Path, output: Path) -> int:
-    spawn, workers, failures = multiprocessing.get_context("spawn"), [], 0
-    for row in rows:
-        ours, theirs = spawn.Pipe()
-        process = spawn.Process(target=_work, args=(row, models, theirs))
-        process.start()
-        theirs.close()
-        workers.append((row, process, ours))
+    """The number of rows that failed.
+
+    Rows that fill the GPU fail, or make cuDNN settle for slower kernels. So none is timed unless
+    all are ready, and otherwise each half of the wave starts again.
+    """
+    with _started(rows, models) as pipes:
+        problems = [_receive(pipe) for pipe in pipes]
+        if len(rows) == 1 or not any(problems):
+            return sum(map(partial(_time, output), rows, pipes, problems))
+    print(f"not all of these {len(rows)} rows got ready; trying fewer at once", file=sys.stderr)
+    half = len(rows) // 2
+    return _run_wave(rows[:half], models, output) + _run_wave(rows[half:], models, output)
+
+
+@contextmanager
+def _started(rows: list[Row], models: Path) -> Iterator[list[Connection]]:
+    spawn, processes, pipes = multiprocessing.get_context("spawn"), [], []
     try:
-        problems = [_receive(pipe) for *_, pipe in workers]
-        for (row, _, pipe), result in zip(workers, problems):
-            if result is None:
-                pipe.send("go")
-                result = _receive(pipe)
-            if isinstance(result, str):
-                failures += 1
-                print(f"{row} failed: {result}", file=sys.stderr)
-                continue
-            (output / f"{row}.json").write_text(json.dumps(result, indent=1))
-            print(row, *(f"| {name} {t['median_ms']:.3f}" for name, t in result["times"].items()))
+        for row in rows:
+            ours, theirs = spawn.Pipe()
+            process = spawn.Process(target=_work, args=(row, models, theirs))
+            process.start()
+            theirs.close()
+            processes.append(process)
+            pipes.append(ours)
+        yield pipes
     finally:
-        for _, process, _ in workers:
+        for process in processes:
             process.kill()
-        for _, process, _ in workers:
+        for process in processes:
             process.join()
-    return failures
+
+
+def _time(output: Path, row: Row, pipe: Connection, result: dict | str | None) -> bool:
+    """True if the row failed. `result` is None for a row that is ready."""
+    if result is None:
+        pipe.send("go")
+        result = _receive(pipe)
+    if not isinstance(result, dict):
+        print(f"{row} failed: {result}", file=sys.stderr)
+        return True
+    (output / f"{row}.json").write_text(json.dumps(result, indent=1))
+    print(row, *(f"| {name} {t['median_ms']:.3f}" for name, t in result["times"].items()))
+    return False
 
 
 def _receive(pipe: Connection) -> dict | str | None:

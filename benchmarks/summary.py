@@ -84,8 +84,8 @@ def _print_rows(results: Results, ways: list[str], cell: Callable[[dict, str], s
 
 def _print_overheads(results: Results) -> None:
     found = {
-        (row.model, row.batch): "{:.0f} ± {:.0f} ({:.0f})".format(
-            *result[OVERHEAD], result[ON_HOST]
+        (row.model, row.batch): "{:.0f} ± {:.0f} ({:.0f} ± {:.0f})".format(
+            *result[OVERHEAD], *result[ON_HOST]
         )
         for row, result in results.items()
     }
