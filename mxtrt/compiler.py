@@ -1,5 +1,6 @@
 """From a graph to a program: rewrite, lower, set the precision, partition, build."""
 
+import math
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -60,13 +61,21 @@ def convert(
     return Converted(network, ranges, types, early + late, lowered.fallbacks)
 
 
-def is_per_sample(graph: Graph, sample_shapes: Mapping[str, Shape]) -> bool:
-    """Whether a batch is sure to give what its samples give one by one."""
+def sample_load(graph: Graph, sample_shapes: Mapping[str, Shape]) -> tuple[int, int] | None:
+    """The convolutions and products that a sample passes, and the bytes of its results.
+
+    None unless a batch is sure to give what its samples give one by one.
+    """
     shapes: Extents = {name: (BATCH, *shape) for name, shape in sample_shapes.items()}
     try:
-        return treats_samples_apart(lower(apply(GRAPH_PASSES, graph)[0], shapes).network)
+        network = lower(apply(GRAPH_PASSES, graph)[0], shapes).network
     except MxtrtError:
-        return False
+        return None
+    if not treats_samples_apart(network):
+        return None
+    layers = sum(op.kind in ("Conv", "ConvTranspose", "Gemm", "MatMul") for op in network.ops)
+    results = network.outputs.values()
+    return layers, sum(math.prod(map(int, v.shape[1:])) * v.dtype.itemsize for v in results)
 
 
 def plan_builder(

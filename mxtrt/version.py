@@ -2,7 +2,7 @@
 
 from functools import cache
 
-__version__ = "0.1.5"
+__version__ = "0.1.6"
 
 
 @cache

@@ -65,8 +65,9 @@ class Factory(ABC):
     def check_fit(self, ranges: Ranges, shapes: Shapes) -> None:  # noqa: B027
         """Raises if `shapes` lie within `ranges`, yet the model cannot take them."""
 
-    def treats_samples_apart(self, shapes: Shapes) -> bool:
-        return False
+    def sample_load(self, shapes: Shapes) -> Sequence[int] | None:
+        """As `compiler.sample_load`: None unless the batch's samples are sure to be independent."""
+        return None
 
 
 def start_runner(

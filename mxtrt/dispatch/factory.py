@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from mxtrt.dispatch.build import Build, Factory, Findings, Sample
 from mxtrt.dispatch.programs import Programs
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from mxtrt.ops.lower import Lowered
 
 _log = logging.getLogger(__name__)
+_Fact = TypeVar("_Fact")
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ class GraphFactory(Factory):
     against_mxnet: bool
     stored: Sequence[Stored] = ()
     _warned: set[str] = field(default_factory=set)
-    _facts: dict[str, bool] = field(default_factory=dict)
+    _facts: dict[str, Any] = field(default_factory=dict)
     _fitting: deque[Shapes] = field(default_factory=lambda: deque(maxlen=1024))
 
     def build(self, ranges: Ranges, precision: str, sample: Sample, last: Build | None) -> Build:
@@ -106,26 +107,26 @@ class GraphFactory(Factory):
                 self._lower(shapes)
             self._fitting.append(shapes)
 
-    def treats_samples_apart(self, shapes: Shapes) -> bool:
+    def sample_load(self, shapes: Shapes) -> Sequence[int] | None:
         if not all(shapes) or len({shape[0] for shape in shapes}) != 1:
-            return False
+            return None
         rest = {name: shape[1:] for name, shape in zip(self.input_types, shapes)}
 
-        def prove() -> bool:
-            from mxtrt.compiler import is_per_sample
+        def prove() -> Sequence[int] | None:
+            from mxtrt.compiler import sample_load
 
-            return is_per_sample(self.graph, rest)
+            return sample_load(self.graph, rest)
 
         return self._fact(prove, "apart", repr(rest))
 
-    def _fact(self, find: Callable[[], bool], *about: str) -> bool:
-        """Cached, so that a warm start need not import the compiler."""
+    def _fact(self, find: Callable[[], _Fact], *about: str) -> _Fact:
+        """Cached as JSON, so that a warm start need not import the compiler."""
         key = self._key(*about)
         if key not in self._facts:
             entry = self.cache.get(key)
-            self._facts[key] = entry[0]["holds"] if entry else find()
+            self._facts[key] = entry[0]["fact"] if entry else find()
             if not entry:
-                self.cache.put(key, {"holds": self._facts[key]}, {})
+                self.cache.put(key, {"fact": self._facts[key]}, {})
         return self._facts[key]
 
     def _lower(self, shapes: Shapes) -> "Lowered":

@@ -1,6 +1,5 @@
 """Sends each call to the build that should run it."""
 
-import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -9,14 +8,12 @@ import numpy as np
 
 from mxtrt.dispatch.build import Build, Factory
 from mxtrt.dispatch.builds import Builds
+from mxtrt.dispatch.chunking import chunk_size
 from mxtrt.errors import InputError, warn
 from mxtrt.runtime.arrays import NUMPY, Kind, kind_of, on_host
 from mxtrt.runtime.runner import Overflow, Pipeline
 from mxtrt.shapes import Ranges, Shapes
 
-# A batch from host memory runs in about four chunks, so that copying and computing overlap. Smaller
-# chunks than this many bytes of input would leave the GPU idle, and larger ones overlap too little.
-CHUNKS, CHUNK_BYTES = 4, (2 << 20, 64 << 20)
 _MAX_REMEMBERED = 1024
 _EXACT_INTEGERS = {"float32": 2**24, "int32": 2**31 - 1}
 
@@ -120,7 +117,9 @@ class Router:
         if (chunk := self._chunk_sizes.get(shapes)) is None:
             if len(self._chunk_sizes) > _MAX_REMEMBERED:
                 self._chunk_sizes.clear()
-            chunk = self._chunk_sizes[shapes] = self._chunk_size(shapes)
+            self.whole.check(shapes)
+            chunk = 0 if self._gpu is None else chunk_size(self.factory, shapes)
+            self._chunk_sizes[shapes] = chunk
         if not chunk:
             self.latest = build = self.whole.get(shapes, lambda: inputs)
             return build, build.runner.run(inputs)
@@ -128,17 +127,6 @@ class Router:
         builds = self.whole if self.whole.existing(part) else self.chunks
         self.latest = build = builds.get(part, lambda: [array[:chunk] for array in inputs])
         return build, build.runner.run_in_chunks(inputs, chunk)
-
-    def _chunk_size(self, shapes: Shapes) -> int:
-        """A power of two, so that few engines serve every batch size; 0 to run the batch whole."""
-        self.whole.check(shapes)
-        if self._gpu is None or not shapes[0]:
-            return 0
-        batch, types = shapes[0][0], self.factory.input_types.values()
-        sample = sum(math.prod(s[1:]) * np.dtype(t).itemsize for s, t in zip(shapes, types))
-        least, most = (size / sample for size in CHUNK_BYTES)
-        chunk = 1 << max(round(math.log2(min(max(batch / CHUNKS, least), most))), 0)
-        return chunk if batch >= 2 * chunk and self.factory.treats_samples_apart(shapes) else 0
 
     def _in_fp32(self, kind: Kind, inputs: Sequence[np.ndarray]) -> list[Any]:
         build = self._exact_build(inputs)

@@ -33,7 +33,7 @@ def settle(factory: Factory, programs: Programs, sample: Sample, with_mxnet: boo
     arrays = made_up(factory.input_types, programs.ranges) if sample is None else sample
     shapes = tuple(array.shape for array in arrays)
     # The references are slow, and the ends of a batch stand for it where samples do not mix.
-    is_large = bool(shapes[0]) and shapes[0][0] > 2 and factory.treats_samples_apart(shapes)
+    is_large = bool(shapes[0]) and shapes[0][0] > 2 and factory.sample_load(shapes)
     rows = [0, -1] if is_large else ...
     types = factory.input_types
     inputs = {name: np.asarray(array[rows], types[name]) for name, array in zip(types, arrays)}

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from google.protobuf.text_encoding import CEscape
 
-from mxtrt.compiler import convert, is_per_sample
+from mxtrt.compiler import convert, sample_load
 from mxtrt.dispatch.target import choose_target
 from mxtrt.engine.library import is_rtx
 from mxtrt.errors import InputError, ModelFileError
@@ -91,7 +91,7 @@ def _batching(prepared: Prepared) -> tuple[int, str]:
     (low, high), *others = {(limit.min[0], limit.max[0]) for limit in limits.values()}
     if others or not low == 1 < high:
         return 0, "no dynamic batching: that needs one batch range from 1, as in data=1:8x..."
-    if not is_per_sample(prepared.graph, {name: limit.opt[1:] for name, limit in limits.items()}):
+    if not sample_load(prepared.graph, {name: limit.opt[1:] for name, limit in limits.items()}):
         return 0, "no dynamic batching: the samples of a batch may affect each other"
     return high, f"dynamic batching up to {high}"
 

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import mxtrt
-from mxtrt.dispatch import router
+from mxtrt.dispatch import chunking
 from mxtrt.dispatch.build import Findings
 from mxtrt.engine.library import is_rtx
 from mxtrt.errors import DeviceError, InputError
@@ -161,7 +161,7 @@ def test_kept_results_outlive_the_pool_and_the_model():
 
 @pytest.mark.parametrize("batch", [4, 11, 21])
 def test_a_batch_in_chunks_gives_what_it_gives_whole(batch, monkeypatch):
-    monkeypatch.setattr(router, "CHUNK_BYTES", [2 * 3 * 128 * 128 * 4] * 2)
+    monkeypatch.setattr(chunking, "CHUNK_BYTES", [2 * 3 * 128 * 128 * 4] * 2)
     graph, x = nets.tiny_detector(), nets.scenes(batch, 128, 128)
     model = mxtrt.accelerate(graph)
     nets.assert_same_detections(model(x), nets.expected(graph, data=x), 2e-3)
@@ -170,7 +170,7 @@ def test_a_batch_in_chunks_gives_what_it_gives_whole(batch, monkeypatch):
 
 @pytest.mark.parametrize("batch", [4, 7, 21])
 def test_chunks_with_large_results_keep_their_places(batch, monkeypatch):
-    monkeypatch.setattr(router, "CHUNK_BYTES", [2 * 3 * 128 * 128 * 4] * 2)
+    monkeypatch.setattr(chunking, "CHUNK_BYTES", [2 * 3 * 128 * 128 * 4] * 2)
     net = nets.Net()
     model = mxtrt.accelerate(net.graph(net("_mul_scalar", variable("data"), scalar=2)))
     for seed in range(3):
@@ -180,7 +180,7 @@ def test_chunks_with_large_results_keep_their_places(batch, monkeypatch):
 
 
 def test_a_graph_that_mixes_samples_is_never_split(monkeypatch):
-    monkeypatch.setattr(router, "CHUNK_BYTES", (64, 64))
+    monkeypatch.setattr(chunking, "CHUNK_BYTES", (64, 64))
     net, x = nets.Net(), nets.noise(16, 8)
     graph = net.graph(net("softmax", variable("data"), axis=0))
     nets.assert_close(mxtrt.accelerate(graph).forward(data=x), nets.expected(graph, data=x), 1e-5)

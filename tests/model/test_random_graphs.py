@@ -5,7 +5,7 @@ import random
 import numpy as np
 import pytest
 
-from mxtrt.compiler import assemble, convert, is_per_sample
+from mxtrt.compiler import assemble, convert, sample_load
 from mxtrt.graph.core import variable
 from mxtrt.runtime.cpu import CpuRunner
 from mxtrt.shapes import parse_shapes
@@ -130,7 +130,7 @@ def test_rewrites_keep_the_answers(seed):
 
 def test_a_graph_that_is_called_per_sample_is():
     x = noise(BATCH, BATCH, BATCH)
-    graphs = [g for g in map(random_shuffle, range(150)) if is_per_sample(g, {"data": x.shape[1:]})]
+    graphs = [g for g in map(random_shuffle, range(150)) if sample_load(g, {"data": x.shape[1:]})]
     assert len(graphs) > 10
     for graph in graphs:
         parts = [expected(graph, data=part)[0] for part in (x[:1], x[1:])]

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mxtrt.compiler import assemble, convert, is_per_sample
+from mxtrt.compiler import assemble, convert, sample_load
 from mxtrt.graph.core import variable
 from mxtrt.graph.symbol_json import parse_symbol
 from mxtrt.rewrite.fold_input_scales import fold_input_scales
@@ -240,9 +240,9 @@ def test_graphs_that_mix_samples_are_recognised(name):
     net = nets.Net()
     graph = net.graph(mixers(net)[name])
     convert(graph, parse_shapes({"data": (8, 4)}))
-    assert not is_per_sample(graph, {"data": (4,)})
+    assert not sample_load(graph, {"data": (4,)})
 
 
 def test_real_models_treat_samples_apart():
-    assert is_per_sample(nets.small_cnn(), {"data": (3, 16, 16)})
-    assert is_per_sample(nets.tiny_detector(), {"data": (3, 64, 64)})
+    assert sample_load(nets.small_cnn(), {"data": (3, 16, 16)})
+    assert sample_load(nets.tiny_detector(), {"data": (3, 64, 64)})
